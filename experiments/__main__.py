@@ -1,0 +1,26 @@
+"""The `jaxwm` console script: `jaxwm train ...` is `python -m experiments.train ...`."""
+
+import importlib
+import sys
+
+COMMANDS = {
+    "train": "train a world model and export it",
+    "evaluate": "score exports on held-out episodes",
+    "export": "write an export from a run's checkpoint",
+    "collect": "simulate OGBench play data",
+}
+
+
+def main() -> None:
+    name, *options = sys.argv[1:] or ["--help"]
+    if name in COMMANDS:
+        importlib.import_module(f"experiments.{name}").main(options)
+    elif name in ("-h", "--help"):
+        print("usage: jaxwm COMMAND [--help]\n")
+        print("\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items()))
+    else:
+        sys.exit(f"error: unknown command {name!r}; choose from {', '.join(COMMANDS)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""python -m experiments.evaluate"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tyro.conf import Positional
+
+from experiments.command import configure_jax, run_command
+from jaxwm.cube.tasks import SourceChoice, cube_task
+from jaxwm.errors import InputError
+from jaxwm.progress import Progress
+
+if TYPE_CHECKING:
+    from jaxwm.evaluation.report import EvaluationData
+    from jaxwm.provenance import Provenance
+
+
+@dataclass(frozen=True)
+class Options:
+    """Score exports on the same held-out windows, and write report.json and report.html."""
+
+    models: Positional[tuple[Path, ...]]
+    """Exports (.pt), or run folders for their best model."""
+    task: str | None = None
+    """A cube task. Default: the one that the exports or --val-data name."""
+    source: SourceChoice = "auto"
+    """auto: the official files if they can be had, otherwise simulated data."""
+    split: Literal["val", "test"] = "val"
+    """test: simulated episodes that play no part in training or in choosing the best model."""
+    val_data: Path | None = None
+    """Score on this .npz, with its own normaliser unless --data or --source is given too."""
+    data: Path | None = None
+    """The training .npz, whose normaliser the scores use. Alone: score on its last tenth."""
+    horizon: int = 100
+    """Steps in a rollout."""
+    windows: int | None = None
+    """Score this many evenly spaced rollout windows. Default: all."""
+    seed: int = 0
+    """For the noise of a model that samples."""
+    out: Path = Path("runs/evaluate")
+    """Where the report goes."""
+
+
+def run(options: Options) -> None:
+    if not options.models:
+        raise InputError("name at least one export or run folder")
+    if options.split == "test" and (options.data or options.val_data):
+        raise InputError("--split test is a task's own data, so it cannot go with your files")
+    configure_jax()
+    import bridge
+    from experiments.evaluation_page import publish
+    from experiments.terminal import Terminal
+    from jaxwm.evaluation.report import evaluate
+    from jaxwm.provenance import provenance_of
+    from jaxwm.training.run_folder import RunFolder
+
+    models, histories = {}, dict[str, Any]()
+    for path in options.models:
+        file = RunFolder(path).export_file("best") if path.is_dir() else path
+        models[str(path)] = bridge.load(file)
+        folder = RunFolder(file.parent)
+        from_run = file in (folder.export_file("best"), folder.export_file("final"))
+        if from_run and folder.settings_file.exists() and folder.log_file.exists():
+            histories[str(path)] = folder.validations()
+    with Terminal() as terminal:
+        data = _data(options, [provenance_of(model) for model in models.values()], terminal)
+        report = evaluate(
+            models,
+            data,
+            horizon=options.horizon,
+            max_windows=options.windows,
+            seed=options.seed,
+            progress=terminal,
+        )
+        publish(report, histories, options.out, terminal)
+
+
+def _data(options: Options, origins: Collection[Provenance], progress: Progress) -> EvaluationData:
+    from jaxwm.cube.layout import cube_schema
+    from jaxwm.cube.sources import task_files
+    from jaxwm.cube.tasks import TASKS
+    from jaxwm.data.npz import read_trajectories
+    from jaxwm.datasets import identify, load_files, load_task
+    from jaxwm.evaluation.report import EvaluationData
+
+    def agreed(values: set[Any]) -> Any:
+        """What all the exports that record it say, so that their order cannot matter."""
+        values.discard(None)
+        return values.pop() if len(values) == 1 else None
+
+    def task_name() -> str:
+        name = options.task or agreed({origin.dataset for origin in origins})
+        if options.task is None and name not in TASKS:
+            raise InputError("the exports do not name one cube task; give --task or --val-data")
+        return name
+
+    file = options.val_data or options.data
+    if file is None:
+        task = cube_task(task_name())
+        if options.split == "test" and options.source == "official":
+            raise InputError("the official data has no test split")
+        choice = "simulated" if options.split == "test" else options.source
+        source, files = task_files(task, choice, splits=("train", options.split), progress=progress)
+        name, schema = f"{task.name} ({options.split})", cube_schema(task)
+        training, episodes = map(read_trajectories, files)
+        return EvaluationData.of(
+            episodes, training=training, schema=schema, name=name, source=source
+        )
+
+    _, source, known = identify(file, options.task)
+    if options.data:
+        dataset = load_files(options.data, options.val_data, options.task)
+        basis, episodes = dataset.train, dataset.val
+    else:
+        episodes, basis = read_trajectories(file), None
+        if options.source != "auto":
+            basis = load_task(task_name(), options.source, progress=progress).train
+    return EvaluationData.of(
+        episodes,
+        training=basis,
+        schema=known or agreed({origin.schema for origin in origins}),
+        name=file.name if options.val_data else f"{file.name} (last tenth)",
+        source=source,
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run_command(Options, run, argv)
+
+
+if __name__ == "__main__":
+    main()

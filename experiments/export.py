@@ -1,0 +1,43 @@
+"""python -m experiments.export"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from experiments.command import run_command
+
+
+@dataclass(frozen=True)
+class Options:
+    """Write a PyTorch export from a run's newest intact checkpoint, finished or not."""
+
+    run_dir: Positional[Path]
+    """A folder that `train` wrote."""
+    weights: Literal["best", "latest"] = "best"
+    """The EMA weights with the lowest rollout error, or the most recent ones."""
+    out: Path | None = None
+    """The .pt file to write. Default: RUN_DIR/world_model_WEIGHTS.pt."""
+
+
+def run(options: Options) -> None:
+    import bridge
+    from experiments.terminal import Terminal
+    from jaxwm.training.mlp import model_from_run
+    from jaxwm.training.run_folder import RunFolder
+
+    out = options.out or options.run_dir / f"world_model_{options.weights}.pt"
+    with Terminal() as terminal:
+        model = model_from_run(RunFolder(options.run_dir), options.weights, terminal)
+        bridge.save(model, out)
+        terminal.say(f"The {options.weights} model (update {model.metadata['step']:,}) is in {out}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    run_command(Options, run, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Trajectories, what their columns mean, and where they come from."""

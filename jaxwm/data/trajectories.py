@@ -1,0 +1,66 @@
+"""Logged episodes, and the windows that can be cut from them."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectories:
+    """Episodes laid end to end. The action in an episode's last row has no successor."""
+
+    states: np.ndarray  # [N, S] float32
+    actions: np.ndarray  # [N, A] float32
+    bounds: np.ndarray  # [E + 1]; episode e is rows bounds[e] to bounds[e + 1] - 1
+
+    @property
+    def episodes(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def transitions(self) -> int:
+        return len(self.states) - self.episodes
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Width of a state and of an action."""
+        return self.states.shape[1], self.actions.shape[1]
+
+    @property
+    def episode_steps(self) -> np.ndarray:
+        """[E] transitions in each episode."""
+        return np.diff(self.bounds) - 1
+
+    def fit_horizon(self, horizon: int) -> int:
+        """`horizon`, shortened if no episode is that long."""
+        return min(horizon, int(self.episode_steps.max()))
+
+    def window_starts(self, horizon: int) -> np.ndarray:
+        """[W] every row that `horizon` more rows of the same episode follow."""
+        last_rows = np.repeat(self.bounds[1:] - 1, np.diff(self.bounds))
+        return np.flatnonzero(np.arange(len(last_rows)) + horizon <= last_rows).astype(np.int32)
+
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.bounds, rows, side="right") - 1
+
+    def slice_episodes(self, first: int, stop: int) -> "Trajectories":
+        bounds = self.bounds[first : stop + 1]
+        rows = slice(bounds[0], bounds[-1])
+        return Trajectories(self.states[rows], self.actions[rows], bounds - bounds[0])
+
+    @cached_property
+    def fingerprints(self) -> tuple[str, ...]:
+        """A short hash of each episode, by which it is recognised in any other file."""
+        return tuple(
+            hashlib.sha256(
+                self.states[first:stop].tobytes() + self.actions[first : stop - 1].tobytes()
+            ).hexdigest()[:12]
+            for first, stop in pairwise(self.bounds)
+        )
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256("".join(self.fingerprints).encode()).hexdigest()[:16]

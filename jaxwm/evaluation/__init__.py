@@ -1,0 +1,1 @@
+"""Prediction error: per-window scores, their summaries, and intervals."""

@@ -1,0 +1,1 @@
+"""Model families, all behind `base.WorldModel`."""

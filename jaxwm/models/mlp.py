@@ -1,0 +1,113 @@
+"""The published MLP: `next = (x + net([x, u])) * scale + offset` for normalised x and u."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwm.data.normalizer import Normalizer
+from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
+
+HIDDEN_SIZES = (256, 256, 256)
+Params = dict[str, dict[str, Any]]  # "layer0", ... -> "kernel" [in, out] and "bias" [out]
+
+
+class Activations(NamedTuple):
+    """What a backward pass needs from a forward one. Inference drops it at no cost."""
+
+    inputs: list[jax.Array]  # [..., in] of each layer
+    slopes: list[jax.Array]  # [..., out] derivative of each SiLU
+
+
+def product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """`rows @ kernel` at the kernel's precision, accumulated and returned in float32."""
+    # Without "highest", recent GPUs would round float32 factors to TF32.
+    precision = "highest" if kernel.dtype == jnp.float32 else None
+    rows = rows.astype(kernel.dtype)
+    return jnp.dot(rows, kernel, precision=precision, preferred_element_type=jnp.float32)
+
+
+class Network(nn.Module):
+    widths: tuple[int, ...]  # of each layer's output
+
+    @nn.compact
+    def __call__(self, rows: jax.Array) -> tuple[jax.Array, Activations]:
+        seen = Activations([], [])
+        for index, width in enumerate(self.widths):
+            seen.inputs.append(rows)
+            rows = nn.Dense(
+                width,
+                kernel_init=nn.initializers.zeros,  # `init_params` draws the real values
+                dot_general=product,
+                promote_dtype=lambda *arrays, **_: list(arrays),
+                name=f"layer{index}",
+            )(rows)
+            if index < len(self.widths) - 1:
+                gate = 0.5 + 0.5 * jnp.tanh(0.5 * rows)  # the sigmoid, in its cheapest form
+                rows = rows * gate
+                seen.slopes.append(gate + rows * (1 - gate))
+        return rows, seen
+
+
+def layers_of(params: Params) -> list[dict[str, Any]]:
+    return [params[f"layer{index}"] for index in range(len(params))]
+
+
+def params_of(layers: list[dict[str, Any]]) -> Params:
+    return {f"layer{index}": layer for index, layer in enumerate(layers)}
+
+
+def init_params(seed: int, inputs: int, outputs: int, hidden: tuple[int, ...]) -> Params:
+    """Hidden layers start as `torch.nn.Linear` does; the output layer starts at zero."""
+    generator = np.random.default_rng(seed)
+    layers = []
+    for fan_in, width in zip((inputs, *hidden), (*hidden, outputs), strict=True):
+        bound = fan_in**-0.5 if len(layers) < len(hidden) else 0.0
+        drawn = generator.uniform(-bound, bound, (fan_in + 1, width)).astype(np.float32)
+        layers.append({"kernel": drawn[:-1], "bias": drawn[-1]})
+    return params_of(layers)
+
+
+def advance(params: Params, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Activations]:
+    """One step in normalised space: [B, S], [B, A] -> [B, S]."""
+    network = Network(tuple(len(layer["bias"]) for layer in layers_of(params)))
+    result: Any = network.apply({"params": params}, jnp.concatenate([state, action], axis=-1))
+    change, seen = result
+    return state + change, seen
+
+
+@model_family
+@dataclass(frozen=True, eq=False)
+class MlpModel(WorldModel):
+    """The carry is the normalised state, [B, S]."""
+
+    params: Params
+    state_normalizer: Normalizer
+    action_normalizer: Normalizer
+
+    @classmethod
+    def untrained(
+        cls,
+        state_normalizer: Normalizer,
+        action_normalizer: Normalizer,
+        seed: int = 0,
+        hidden: tuple[int, ...] = HIDDEN_SIZES,
+    ) -> Self:
+        """A model that predicts no change."""
+        state_size, action_size = len(state_normalizer.scale), len(action_normalizer.scale)
+        params = init_params(seed, state_size + action_size, state_size, hidden)
+        return cls(params, state_normalizer, action_normalizer)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.state_normalizer.scale), len(self.action_normalizer.scale)
+
+    def start(self, states: jax.Array, actions: jax.Array) -> Carry:
+        return self.state_normalizer.normalize(states[:, -1])
+
+    def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
+        carry, _ = advance(self.params, carry, self.action_normalizer.normalize(action))
+        return carry, Prediction(self.state_normalizer.denormalize(carry))

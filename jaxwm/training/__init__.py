@@ -1,0 +1,1 @@
+"""One training loop, and the recipes, losses and optimisers that it is given."""

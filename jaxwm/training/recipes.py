@@ -1,0 +1,78 @@
+"""Recipes are plain data: a run folder stores one, and `dataclasses.replace` makes a variant."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+OptimizerName = Literal["adamw", "soap"]
+RecipeName = Literal["rollout", "reference", "quick"]
+# "mixed" keeps the thin first and last layers in float32, which folded conditioning needs.
+Products = Literal["float32", "bfloat16", "mixed"]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of training on windows of one length."""
+
+    horizon: int  # transitions in a window
+    batch: int  # windows in an update
+    learning_rate: float
+    updates: int = 0  # on windows drawn at random, or else
+    epochs: int = 0  # passes over every window
+    unrolled: bool = True  # feed the model its own predictions, not the true states
+    annealed: bool = True  # warm up, then decay linearly to zero
+    validations: int = 1  # evenly spaced, the last at the phase's end
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    phases: tuple[Phase, ...]
+    optimizer: OptimizerName = "soap"
+    weight_decay: float = 0.0
+    clip_norm: float = 1.0
+    ema_decay: float = 0.99
+    products: Products = "mixed"
+    conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
+    robust_knee: float | None = 0.003  # the loss is sqrt(error^2 + knee^2), or error^2 for None
+    full_length_transitions: int = 0  # with less data than this, the phases shorten
+    simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
+
+    def for_data(self, transitions: int) -> "Recipe":
+        """Shorten the phases for a small dataset, which a full run would only memorise."""
+        if transitions >= self.full_length_transitions:
+            return self
+        share = (transitions / self.full_length_transitions) ** 0.5
+        phases = (replace(p, updates=max(1, round(p.updates * share))) for p in self.phases)
+        return replace(self, phases=tuple(phases))
+
+
+REFERENCE = Recipe(
+    "reference",
+    (Phase(100, 64, 1e-4, epochs=4, unrolled=False, annealed=False, validations=4),),
+    optimizer="adamw",
+    weight_decay=1e-5,
+    clip_norm=10.0,
+    ema_decay=0.999,
+    products="bfloat16",
+    conditioned=False,
+    robust_knee=None,
+)
+
+ROLLOUT = Recipe(
+    "rollout",
+    (
+        Phase(1, 2048, 3e-3, updates=10_000, validations=2),
+        Phase(10, 256, 1e-3, updates=10_000, validations=2),
+        Phase(50, 64, 3e-4, updates=10_000, validations=4),
+    ),
+    full_length_transitions=1_000_000,
+)
+
+QUICK = Recipe(
+    "quick",
+    (Phase(1, 1024, 3e-3, updates=1500), Phase(10, 128, 1e-3, updates=1000)),
+    full_length_transitions=50_000,
+    simulated_fraction=0.1,
+)
+
+RECIPES = {recipe.name: recipe for recipe in (ROLLOUT, REFERENCE, QUICK)}

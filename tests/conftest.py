@@ -1,0 +1,35 @@
+import os
+
+os.environ["JAXWM_OFFLINE"] = "1"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # so that every test runs the sharded code
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import hypothesis
+import pytest
+
+from tests import toys
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    """No test touches the user's caches or the checkout."""
+    monkeypatch.setenv("JAXWM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("jaxwm.cube.sources.OGBENCH_CACHE", str(tmp_path / "ogbench"))
+    monkeypatch.setattr("jaxwm.cube.sources.HOSTS", ())
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def dataset():
+    return toys.pendulum_dataset()
+
+
+@pytest.fixture(scope="session")
+def trained(dataset):
+    from jaxwm.training.mlp import train_mlp
+
+    return train_mlp(dataset, toys.LEARNING)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxwm.data.dataset import hold_out
+from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.trajectories import Trajectories
+from jaxwm.errors import InputError
+from tests import toys
+
+
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=6), st.integers(1, 8))
+def test_windows_are_exactly_those_inside_one_episode(lengths, horizon):
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    rows = np.zeros((len(episode), 1), np.float32)
+    data = Trajectories(rows, rows, np.cumsum([0, *lengths]))
+    inside = [i for i in range(len(episode) - horizon) if episode[i] == episode[i + horizon]]
+    assert data.window_starts(horizon).tolist() == inside
+    assert data.episode_of(np.arange(len(episode))).tolist() == episode.tolist()
+
+
+def test_normalizer_follows_the_published_formula():
+    normalizer = Normalizer.fit(np.array([[1, 5, 0], [4, 5, 0.004]], np.float32))
+    np.testing.assert_allclose(normalizer.offset, [2.5, 5, 0.002])
+    np.testing.assert_allclose(normalizer.scale, [1.5, 0.005, 0.005])
+
+
+def test_holding_out_keeps_episodes_whole_and_apart():
+    data = toys.pendulum(20)
+    train, val = hold_out(data)
+    assert train.fingerprints + val.fingerprints == data.fingerprints
+    assert val.episodes == 2
+    with pytest.raises(InputError, match="cannot be split"):
+        hold_out(toys.pendulum(1))

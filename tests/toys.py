@@ -1,0 +1,69 @@
+"""Small systems, models and recipes that many tests share."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxwm.data.dataset import Dataset
+from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.schema import Field, Offset, Schema
+from jaxwm.data.trajectories import Trajectories
+from jaxwm.models.mlp import MlpModel
+from jaxwm.training.recipes import Phase, Recipe
+
+ROOT = Path(__file__).parents[1]
+LEARNING = Recipe("learning", (Phase(1, 128, 3e-3, updates=250), Phase(5, 32, 1e-3, updates=150)))
+TINY = Recipe("tiny", (Phase(2, 16, 1e-3, updates=12, validations=3),), ema_decay=0.5)
+SCHEMA = Schema(
+    (Field("angle", 1, "position"), Field("speed", 1), Field("follower", 1, "position")),
+    action_size=1,
+    offsets=(Offset("follower", "angle", 0.5),),
+)
+
+
+def pendulum(episodes, rows=130, seed=0):
+    """A damped pendulum, and a follower that trails its angle."""
+    generator = np.random.default_rng(seed)
+    actions = generator.uniform(-1, 1, (rows, episodes, 1))
+    states = [generator.uniform(-1, 1, (episodes, 3))]
+    for action in actions[:-1]:
+        angle, speed, follower = states[-1].T
+        speed = speed + 0.1 * (2 * action[:, 0] - np.sin(angle) - 0.3 * speed)
+        states.append(np.stack([angle + 0.1 * speed, speed, 0.8 * follower + 0.2 * angle], 1))
+    flat = (np.float32(x).swapaxes(0, 1).reshape(episodes * rows, -1) for x in (states, actions))
+    return Trajectories(*flat, np.arange(episodes + 1) * rows)
+
+
+def pendulum_dataset():
+    return Dataset("pendulum", "user", SCHEMA, pendulum(40), pendulum(4, seed=1))
+
+
+def arrays_of(data):
+    terminals = np.isin(np.arange(len(data.states)), data.bounds - 1)
+    return {"observations": data.states, "actions": data.actions, "terminals": terminals}
+
+
+def save_npz(path, data):
+    np.savez(path, **arrays_of(data))
+    return path
+
+
+def random_mlp(state_size=3, action_size=1, seed=0, gain=0.01, hidden=(256, 256, 256)):
+    """An MLP whose output layer is not zero, with normalisers that are not the identity."""
+    generator = np.random.default_rng(seed)
+    normalizers = [
+        Normalizer.fit(generator.normal(1, 2, (9, size))) for size in (state_size, action_size)
+    ]
+    model = MlpModel.untrained(*normalizers, seed, hidden)
+    last = f"layer{len(hidden)}"
+    model.params[last] = jax.tree.map(
+        lambda leaf: np.float32(generator.normal(0, gain, leaf.shape)), model.params[last]
+    )
+    return model
+
+
+def random_inputs(model, batch=4, steps=7, seed=0):
+    generator, (state_size, action_size) = np.random.default_rng(seed), model.sizes
+    shapes = (batch, state_size), (batch, steps, action_size)
+    return tuple(np.float32(generator.normal(size=shape)) for shape in shapes)

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from jaxwm.data.dataset import Dataset
+from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.schema import Schema
+from jaxwm.errors import InputError
+from jaxwm.models.mlp import advance
+from jaxwm.training.conditioning import fit_conditioning, fold
+from jaxwm.training.mlp import mlp_job, train_mlp
+from jaxwm.training.recipes import REFERENCE
+from tests import toys
+
+
+def test_a_toy_system_is_learned(trained):
+    figures = trained.metadata["metrics"]
+    assert figures["rollout_nmse"] < figures["unchanged_rollout_nmse"] / 100
+    assert figures["one_step_nmse"] < figures["unchanged_one_step_nmse"] / 100
+
+
+def test_folding_equals_a_network_fed_standardised_inputs_and_offsets(dataset):
+    raw, actions = dataset.train.states, dataset.train.actions
+    normalizer = Normalizer.fit(raw)
+    states = normalizer.normalize(raw)
+    rows, steps = np.hstack([states, actions]), np.diff(states, axis=0)
+    wide = toys.random_mlp(3, 2, gain=1.0).params
+
+    features = np.hstack([(rows - rows.mean(0)) / rows.std(0), (raw[:, 2:] - raw[:, :1]) / 0.5])
+    output = advance(wide, features[:, :3], features[:, 3:])[0] - features[:, :3]
+    folded = fold(wide, fit_conditioning(rows, steps, toys.SCHEMA, normalizer))
+    expected = states + output * np.sqrt(np.mean(steps**2, axis=0))
+    np.testing.assert_allclose(advance(folded, states, actions)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", [toys.TINY, REFERENCE], ids=["conditioned", "plain"])
+def test_fine_tuning_starts_from_the_exports_predictions(dataset, recipe):
+    init = toys.random_mlp()  # its normalisers are not this dataset's
+    job = mlp_job(dataset, recipe, init=init)
+    inputs = toys.random_inputs(init)
+    np.testing.assert_allclose(
+        job.to_model(job.params).rollout(*inputs), init.rollout(*inputs), atol=1e-5
+    )
+    with pytest.raises(InputError, match="fine-tune has states of 4"):
+        mlp_job(dataset, recipe, init=toys.random_mlp(4))
+
+
+def test_constant_columns_and_short_episodes_train():
+    def awkward(data):
+        jitter = 1e-7 * np.random.default_rng(0).normal(size=len(data.states))
+        extra = np.float32([np.full_like(jitter, 7.0), jitter]).T
+        return replace(
+            data, states=np.hstack([data.states, extra]), actions=np.hstack([data.actions, extra])
+        )
+
+    parts = (awkward(toys.pendulum(count, rows=20, seed=count)) for count in (100, 5))
+    recipe = replace(toys.LEARNING, phases=toys.LEARNING.phases[:1])
+    figures = train_mlp(Dataset("", "user", Schema.plain(5, 3), *parts), recipe).metadata["metrics"]
+    assert figures["horizon"] == 19
+    assert figures["rollout_nmse"] < figures["unchanged_rollout_nmse"] / 20
