@@ -8,6 +8,7 @@ COMMANDS = {
     "evaluate": "score exports on held-out episodes",
     "export": "write an export from a run's checkpoint",
     "collect": "simulate OGBench play data",
+    "cart": "the cart lab: does a model help an agent act?",
 }
 
 

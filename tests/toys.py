@@ -13,7 +13,11 @@ from jaxwm.models.mlp import MlpModel
 from jaxwm.training.recipes import Phase, Recipe
 
 ROOT = Path(__file__).parents[1]
-LEARNING = Recipe("learning", (Phase(1, 128, 3e-3, updates=250), Phase(5, 32, 1e-3, updates=150)))
+LEARNING = Recipe(
+    "learning",
+    (Phase(1, 128, 3e-3, updates=250), Phase(5, 32, 1e-3, updates=150, hard_share=0.5)),
+    ema_decay=0.9,
+)
 TINY = Recipe("tiny", (Phase(2, 16, 1e-3, updates=12, validations=3),), ema_decay=0.5)
 SCHEMA = Schema(
     (Field("angle", 1, "position"), Field("speed", 1), Field("follower", 1, "position")),

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -25,7 +26,8 @@ Record = dict[str, Any]  # one line of metrics.jsonl
 @dataclass(frozen=True)
 class Stage:
     updates: int
-    sample: Sampler  # counts updates from the start of the stage
+    # Given the model as the stage begins. The sampler counts updates from there.
+    sampler: Callable[[Any], Sampler]
     loss: Loss
     cpu_chunk: int  # examples whose gradient fits a core's cache
     validations: int
@@ -56,6 +58,7 @@ class Snapshot:
     state: TrainState
     latest: Any  # the model at `step`
     best: Any  # meaningless while `best_record` is None
+    at_stage_start: Any  # the model that the current stage's sampler was made from
     step: int = 0
     seconds: float = 0.0
     latest_record: Record | None = None  # None unless `step` was validated
@@ -65,7 +68,7 @@ class Snapshot:
 def first_snapshot(job: Job) -> Snapshot:
     state = TrainState(job.params, job.params, jax.jit(job.optimizer.init)(job.params))
     model = job.to_model(job.params)
-    return Snapshot(state, model, model)
+    return Snapshot(state, model, model, model)
 
 
 def run_job(
@@ -80,6 +83,7 @@ def run_job(
     saved_at = time.monotonic()
     snapshot = snapshot or first_snapshot(job)
     began = saved_at - snapshot.seconds
+    stage_ends = set(accumulate(stage.updates for stage in job.stages))
     for step, state, records, validation_due in _calls(job, snapshot, progress):
         log(records)
         if validation_due or time.monotonic() - saved_at > SECONDS_PER_CHECKPOINT:
@@ -89,6 +93,8 @@ def run_job(
             snapshot = replace(
                 snapshot, state=state, latest=model, step=step, seconds=seconds, latest_record=None
             )
+            if step in stage_ends:
+                snapshot = replace(snapshot, at_stage_start=model)
             if scores is not None:
                 snapshot, record = _after_validation(snapshot, scores, job.select_by)
                 log([record])
@@ -115,11 +121,14 @@ def _calls(
             cpu_chunk=stage.cpu_chunk,
         )
         done = max(0, snapshot.step - steps_before)
+        if done < stage.updates:
+            begun = snapshot.at_stage_start if done else job.to_model(state.ema)
+            sample = stage.sampler(begun)
         for index in range(1, stage.validations + 1):
             stop = stage.updates * index // stage.validations
             while done < stop:
                 count = min(UPDATES_PER_CALL, stop - done)
-                state, log = updates(state, data, stage.sample(done, count))
+                state, log = updates(state, data, sample(done, count))
                 first = steps_before + done + 1
                 if not (finite := np.isfinite(log).all(axis=0)).all():
                     raise InputError(

@@ -34,7 +34,7 @@ def window_loss(recipe: Recipe, phase: Phase) -> Loss:
         squared = jnp.square(predicted.reshape(after.shape) - after)
         if recipe.robust_knee is None:
             return squared.mean(axis=(1, 2))
-        return jnp.sqrt(squared + recipe.robust_knee**2).mean(axis=(1, 2))
+        return jnp.sqrt(squared.mean(axis=2) + recipe.robust_knee**2).mean(axis=1)
 
     return loss
 

@@ -11,15 +11,16 @@ from jax.sharding import Mesh
 
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.data.trajectories import Trajectories
 from jaxwm.devices import local_mesh
 from jaxwm.errors import InputError
+from jaxwm.evaluation.scoring import Windows
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
 from jaxwm.models.mlp import HIDDEN_SIZES, MlpModel, Params, init_params
 from jaxwm.progress import Progress
 from jaxwm.provenance import training_metadata
-from jaxwm.training.batches import epoch_sampler, random_sampler, updates_per_epoch
+from jaxwm.training.batches import Sampler, epoch_sampler, random_sampler, updates_per_epoch
 from jaxwm.training.conditioning import fit_conditioning, fold, renormalize, unfold
+from jaxwm.training.difficulty import row_errors, weighted_starts
 from jaxwm.training.loop import Job, Stage, run_job
 from jaxwm.training.losses import MlpData, window_loss
 from jaxwm.training.optimizers import make_optimizer
@@ -102,7 +103,7 @@ def mlp_job(
         params = unfold(renormalize(init, *normalizers), data.conditioning)
 
     stages = tuple(
-        _stage(train, recipe, phase, (seed, index), progress)
+        _stage(dataset, recipe, phase, (seed, index), mesh, progress)
         for index, phase in enumerate(recipe.phases)
     )
 
@@ -136,21 +137,33 @@ def _prepare_data(dataset: Dataset, recipe: Recipe, normalizers: tuple[Normalize
 
 
 def _stage(
-    train: Trajectories, recipe: Recipe, phase: Phase, seed: tuple[int, int], progress: Progress
+    dataset: Dataset,
+    recipe: Recipe,
+    phase: Phase,
+    seed: tuple[int, int],
+    mesh: Mesh,
+    progress: Progress,
 ) -> Stage:
+    train, schema = dataset.train, dataset.schema
     phase = replace(phase, horizon=train.fit_horizon(phase.horizon))
     if short := int((train.episode_steps < phase.horizon).sum()):
         progress.say(
             f"{short:,} of {train.episodes:,} episodes are too short for the phase with "
             f"{phase.horizon}-step windows, which leaves them out."
         )
-    starts = train.window_starts(phase.horizon)
-    sampler = epoch_sampler if phase.epochs else random_sampler
+    windows = Windows.of(train, schema, phase.horizon)
+
+    def sampler(model: MlpModel) -> Sampler:
+        if phase.epochs:
+            return epoch_sampler(windows.starts, phase.batch, seed)
+        errors = row_errors(model, train, schema, mesh) if phase.hard_share else None
+        return random_sampler(weighted_starts(windows, errors, phase.hard_share), phase.batch, seed)
+
     # An unrolled step multiplies one row per window, and fewer than 32 rows waste the product.
     cpu_chunk = max(32 if phase.unrolled else 1, _CACHED_ROWS // phase.horizon)
     return Stage(
-        updates=phase.epochs * updates_per_epoch(len(starts), phase.batch) or phase.updates,
-        sample=sampler(starts, phase.batch, seed),
+        updates=phase.epochs * updates_per_epoch(len(windows.starts), phase.batch) or phase.updates,
+        sampler=sampler,
         loss=window_loss(recipe, phase),
         cpu_chunk=cpu_chunk,
         validations=phase.validations,

@@ -20,6 +20,7 @@ class Phase:
     epochs: int = 0  # passes over every window
     unrolled: bool = True  # feed the model its own predictions, not the true states
     annealed: bool = True  # warm up, then decay linearly to zero
+    hard_share: float = 0.0  # of the random draws that favour windows with a large error
     validations: int = 1  # evenly spaced, the last at the phase's end
 
 
@@ -33,7 +34,7 @@ class Recipe:
     ema_decay: float = 0.99
     products: Products = "mixed"
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
-    robust_knee: float | None = 0.003  # the loss is sqrt(error^2 + knee^2), or error^2 for None
+    robust_knee: float | None = 0.02  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
 
@@ -43,7 +44,8 @@ class Recipe:
             return self
         share = (transitions / self.full_length_transitions) ** 0.5
         phases = (replace(p, updates=max(1, round(p.updates * share))) for p in self.phases)
-        return replace(self, phases=tuple(phases))
+        # The average must forget its first weights within the shorter run, too.
+        return replace(self, phases=tuple(phases), ema_decay=self.ema_decay ** (1 / share))
 
 
 REFERENCE = Recipe(

@@ -18,6 +18,7 @@ from jaxwm.training.loop import Job, Record, Snapshot, first_snapshot, run_job
 VERSION = 1
 Which = Literal["best", "final"]
 Export = Callable[[Any, Path], None]  # (model, where to write it)
+_TREES = ("state", "latest", "best", "at_stage_start")
 _NOTES = ("step", "seconds", "latest_record", "best_record")
 
 
@@ -95,7 +96,7 @@ class RunFolder:
         return snapshot
 
     def newest_checkpoint(self, progress: Progress = Progress()) -> tuple[Any, dict[str, Any]]:
-        """Leaves of the `state`, `latest` and `best` pytrees, and the snapshot's other fields."""
+        """The leaves of each of a snapshot's pytrees, and its other fields."""
         for path in checkpoints.list_checkpoints(self.checkpoint_folder):
             if checkpoints.is_intact(path):
                 return checkpoints.load_checkpoint(path)
@@ -132,8 +133,7 @@ class RunFolder:
         return Snapshot(**trees, **{name: notes[name] for name in _NOTES}), notes["log_bytes"]
 
     def _save(self, snapshot: Snapshot) -> None:
-        trees = ("state", "latest", "best")
-        leaves = {name: jax.tree.leaves(getattr(snapshot, name)) for name in trees}
+        leaves = {name: jax.tree.leaves(getattr(snapshot, name)) for name in _TREES}
         notes = {name: getattr(snapshot, name) for name in _NOTES}
         notes["log_bytes"] = self.log_file.stat().st_size
         checkpoints.save_checkpoint(self.checkpoint_folder, snapshot.step, leaves, notes)

@@ -124,7 +124,6 @@ def test_mistakes_end_in_one_line(command, options, message):
 def test_help_loads_neither_jax_nor_torch():
     script = """
 import sys
-sys.modules.update(jax=None, torch=None)
 from experiments.__main__ import COMMANDS, main
 for name in COMMANDS:
     sys.argv = ["jaxwm", name, "--help"]
@@ -132,6 +131,7 @@ for name in COMMANDS:
         main()
     except SystemExit as stop:
         assert not stop.code
+assert not {"jax", "torch"} & set(sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=toys.ROOT, text=True)
     assert "jaxwm train" in output and "--recipe" in output

@@ -1,14 +1,20 @@
+from dataclasses import replace
+
 import chex
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
+from jaxwm.evaluation.scoring import Windows
 from jaxwm.training.batches import epoch_sampler, random_sampler
+from jaxwm.training.difficulty import weighted_starts
 from jaxwm.training.mlp import mlp_job
 from jaxwm.training.recipes import REFERENCE, ROLLOUT
+from tests import toys
 
 
 def test_the_reference_protocol_sees_each_window_once_per_epoch_in_56316_updates():
@@ -19,7 +25,8 @@ def test_the_reference_protocol_sees_each_window_once_per_epoch_in_56316_updates
     assert (stage.updates, stage.validations) == (56_316, 4)
 
     inside = (np.arange(1000)[:, None] * 1001 + np.arange(901)).ravel()
-    epochs = [stage.sample(epoch * 14_079, 14_079) for epoch in range(4)]
+    sample = stage.sampler(None)
+    epochs = [sample(epoch * 14_079, 14_079) for epoch in range(4)]
     for starts, weights in epochs:
         seen = starts[weights > 0]
         np.testing.assert_array_equal(np.sort(seen), inside)
@@ -41,3 +48,12 @@ def test_the_rollout_recipe_shortens_for_small_data_only():
         return sum(phase.updates for phase in ROLLOUT.for_data(transitions).phases)
 
     assert 0 < length(10) < length(10**4) < length(10**6) == length(10**7)
+
+
+def test_hard_windows_are_drawn_more_often_and_tipped_ones_less():
+    data = toys.pendulum(1, rows=401)
+    windows = replace(Windows.of(data, toys.SCHEMA, 1), upright=np.arange(400) < 300)
+    errors = np.where(np.arange(401) // 100 == 1, 1.0, 0.01)
+    easy, hard, also_easy, tipped = np.bincount(weighted_starts(windows, errors, 0.5) // 100)
+    assert hard / easy == pytest.approx(5, 0.05) and also_easy == pytest.approx(easy, 0.02)
+    assert tipped / easy == pytest.approx(0.2, 0.05)

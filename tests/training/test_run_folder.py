@@ -35,7 +35,10 @@ def loss(params, data, rows):
 
 def train(path, *, stop_at=None, settings=None, data=None):
     """Train until the validation at `stop_at`, which is logged but not yet checkpointed."""
-    sample, steps = random_sampler(np.arange(9), 4, (0,)), []
+    steps = []
+
+    def sample(model):  # depends on the model, as the hard-window sampler does
+        return random_sampler(np.arange(9), 4, (int(model.values[0] * 1e6),))
 
     def validated(record):
         if record["step"] == stop_at:
@@ -50,7 +53,7 @@ def train(path, *, stop_at=None, settings=None, data=None):
     job = Job(
         params=np.zeros(1, np.float32),
         data=np.arange(9, dtype=np.float32) if data is None else data,
-        stages=(Stage(20, sample, loss, 2, validations=4), Stage(10, sample, loss, 2, 1)),
+        stages=tuple(Stage(n, sample, loss, 2, v) for n, v in ((5, 1), (15, 3), (10, 1))),
         optimizer=optax.adam(0.1),
         ema_decay=0.5,
         to_model=lambda ema: Weights((1, 1), np.asarray(ema)),

@@ -1,0 +1,1 @@
+"""The same work without jaxwm, for the benchmark to time and to check against."""

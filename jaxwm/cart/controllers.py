@@ -1,0 +1,68 @@
+"""The planner and the feedback controller. Each sees the observed state and nothing else."""
+
+import functools
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
+from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
+from jaxwm.models.base import WorldModel
+from jaxwm.planning.beam import Expansion, beam_search
+
+_STARTS_PER_SEARCH = 128  # their candidates stay in a core's cache
+
+
+def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
+    """Search `horizon` forces ahead in `model`, apply the first, and search again."""
+
+    def control(states: np.ndarray) -> Decision:
+        with jax.enable_x64():  # float32 would break near-ties between forces differently
+            return Decision(*jax.device_get(_first_forces(model, states, horizon, beam_width)))
+
+    return control
+
+
+@functools.partial(
+    jax.jit, static_argnums=(2, 3), compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
+def _first_forces(model: WorldModel, states: Any, horizon: int, width: int) -> Any:
+    forces = jnp.array(FORCES)
+
+    def expand(carry: Any, choice: jax.Array, key: jax.Array) -> Expansion:
+        noise = jax.random.normal(key, (1, *model.noise_shape), jnp.float32)
+        carry, prediction = model.step(carry, forces[choice].reshape(1, 1), noise)
+        x, v = prediction.state[0]
+        return Expansion(carry, interval_cost(x, v, forces[choice]))
+
+    def search(states: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # Each node is the model's carry for a batch of one.
+        roots = jax.vmap(lambda state: model.start(state[None, None], jnp.zeros((1, 0, 1))))(states)
+        plan = beam_search(expand, roots, choices=len(FORCES), depth=horizon, width=width)
+        # With no finite prediction there is no force to stand behind, and the case fails.
+        return jnp.where(plan.cost < jnp.inf, forces[plan.choices[:, 0]], jnp.nan), plan.model_calls
+
+    searches = -(-len(states) // _STARTS_PER_SEARCH)
+    padded = jnp.pad(states, ((0, -len(states) % searches), (0, 0)))
+    results = jax.lax.map(search, padded.reshape(searches, -1, 2))
+    return jax.tree.map(lambda leaf: leaf.ravel()[: len(states)], results)
+
+
+def feedback(gains: Any) -> Controller:
+    """`-gains[0] * x - gains[1] * v`, any force up to the planner's limit."""
+    return lambda states: np.clip(-(states * gains).sum(axis=1), -FORCE_LIMIT, FORCE_LIMIT)
+
+
+def tune_gains() -> tuple[float, float]:
+    """The default gains: most successes on the four development cases, then least cost."""
+    grid = np.array(list(product(np.arange(0.5, 40.5, 0.5), np.arange(0.25, 15.25, 0.25))))
+    cases = [
+        run_cases(feedback(grid), np.tile(start, (len(grid), 1)), world)
+        for start, world in product(STARTS["development"], CORE_WORLDS)
+    ]
+    successes, cost = np.sum([(case.success, case.cost) for case in cases], axis=0)
+    position_gain, speed_gain = grid[np.lexsort((cost, -successes))[0]].tolist()
+    return position_gain, speed_gain

@@ -1,0 +1,146 @@
+"""Beam search as one `lax.scan`, over any tree that an `expand` function describes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+# Up to this many candidates, comparing every pair is quicker than sorting.
+_PAIRWISE_LIMIT = 128
+
+
+class Expansion(NamedTuple):
+    """What one choice leads to from one node."""
+
+    node: Any  # a pytree shaped like the parent
+    cost: Any  # added to the path's cost
+    valid: Any = True  # an invalid child is never part of a plan
+    finished: Any = None  # whether the path ends here; None if paths never end early
+    model_calls: Any = 1
+
+
+Expand = Callable[[Any, jax.Array, jax.Array], Expansion]  # (node, choice, key)
+
+
+class Plan(NamedTuple):
+    choices: jax.Array  # [N, depth]; -1 after the plan's end, and everywhere if there is no plan
+    cost: jax.Array  # [N]; infinite if there is no plan, or if its predicted cost is not finite
+    finished: jax.Array  # [N]
+    model_calls: jax.Array  # [N] spent on the children of real nodes, never on padding
+
+
+class _Beam(NamedTuple):
+    nodes: Any  # leaves [W, N, ...]; starts come last so that the search vectorises over them
+    keys: jax.Array  # [W, N]
+    ranks: jax.Array  # [W, N] path cost; the largest float if not finite, and infinite for padding
+
+
+class _Ending(NamedTuple):
+    rank: jax.Array  # [N]
+    level: jax.Array  # [N]
+    candidate: jax.Array  # [N] slot * choices + choice, at that level
+
+
+def beam_search(
+    expand: Expand,
+    roots: Any,
+    *,
+    choices: int,
+    depth: int,
+    width: int,
+    keys: jax.Array | None = None,
+) -> Plan:
+    """Search from each of N roots (leaves [N, ...]), keeping the `width` cheapest paths per level.
+
+    The plan is the cheapest path that finished or, if none did, the cheapest of full depth.
+    A cost that is not finite ranks below every finite one. Ties go to the shorter path, then to
+    the better parent, then to the lower choice. A child's key depends only on its root's key [N]
+    and on its path, so a start's result does not depend on the others in the batch.
+    """
+    count = len(jax.tree.leaves(roots)[0])
+    keys = jnp.broadcast_to(jax.random.key(0), count) if keys is None else keys
+    probe = jax.eval_shape(expand, jax.tree.map(lambda leaf: leaf[0], roots), 0, keys[0])
+    dtype = jnp.result_type(probe.cost, jnp.float32)
+    not_finite = jnp.finfo(dtype).max
+
+    def child(node: Any, key: jax.Array, choice: jax.Array) -> tuple[Expansion, jax.Array]:
+        own_key, next_key = jax.random.split(jax.random.fold_in(key, choice))
+        return expand(node, choice, own_key), next_key
+
+    over_starts = jax.vmap(child, in_axes=(0, 0, None))
+    children = jax.vmap(jax.vmap(over_starts, in_axes=(None, None, 0)), in_axes=(0, 0, None))
+
+    def deepen(carry: Any, level: jax.Array) -> tuple[Any, jax.Array]:
+        beam, ending, calls = carry
+        grown, child_keys = children(beam.nodes, beam.keys, jnp.arange(choices))  # [W, C, N, ...]
+        real = beam.ranks[:, None] < jnp.inf
+        calls += jnp.where(real, grown.model_calls, 0).sum(axis=(0, 1), dtype=jnp.int32)
+        costs = beam.ranks[:, None] + grown.cost.astype(dtype)
+        ranks = jnp.where(
+            jnp.isfinite(costs) & (beam.ranks[:, None] < not_finite), costs, not_finite
+        )
+        ranks = _flatten(jnp.where(real & grown.valid, ranks, jnp.inf))
+        if grown.finished is not None:
+            # A finished path leaves the beam, where cheaper unfinished ones could crowd it out.
+            finished = _flatten(grown.finished)
+            ended = jnp.where(finished, ranks, jnp.inf)
+            cheapest = _Ending(ended.min(axis=0), level, ended.argmin(axis=0).astype(jnp.int32))
+            ending = _where(cheapest.rank < ending.rank, cheapest, ending)
+            ranks = jnp.where(finished, jnp.inf, ranks)
+        picks = _lowest(ranks, width)
+        candidates = _Beam(jax.tree.map(_flatten, grown.node), _flatten(child_keys), ranks)
+        return (jax.tree.map(lambda leaf: _gather(leaf, picks), candidates), ending, calls), picks
+
+    nodes, keys = jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (width, *leaf.shape)), (roots, keys)
+    )
+    ranks = jnp.full((width, count), jnp.inf, dtype).at[0].set(0)
+    zeros = jnp.zeros(count, jnp.int32)
+    start = _Beam(nodes, keys, ranks), _Ending(jnp.full(count, jnp.inf, dtype), zeros, zeros), zeros
+    (beam, ending, calls), picks = jax.lax.scan(deepen, start, jnp.arange(depth, dtype=jnp.int32))
+
+    unfinished = _Ending(beam.ranks[0], zeros + depth - 1, picks[-1, 0])
+    finished = ending.rank < jnp.where(unfinished.rank < not_finite, not_finite, jnp.inf)
+    best = _where(finished, ending, unfinished)
+    path = jnp.where(best.rank < jnp.inf, _trace_back(picks, best, choices), -1)
+    return Plan(path.T, jnp.where(best.rank < not_finite, best.rank, jnp.inf), finished, calls)
+
+
+def _lowest(ranks: jax.Array, width: int) -> jax.Array:
+    """[M, N] -> [width, N] indices of the lowest ranks, in order, with ties by index."""
+    if len(ranks) > _PAIRWISE_LIMIT:
+        return jnp.argsort(ranks, axis=0, stable=True)[:width].astype(jnp.int32)
+    index = jnp.arange(len(ranks), dtype=jnp.int32)[:, None]
+    place = sum(
+        jnp.where(other < index, ranks[other] <= ranks, ranks[other] < ranks).astype(jnp.int32)
+        for other in range(len(ranks))
+    )
+    place = jax.lax.optimization_barrier(place)
+    slots = index[:width]
+    return sum(jnp.where(place[other] == slots, jnp.int32(other), 0) for other in range(len(ranks)))
+
+
+def _trace_back(picks: jax.Array, ending: _Ending, choices: int) -> jax.Array:
+    """The candidates kept at each level [depth, W, N] -> the choices on the path, [depth, N]."""
+
+    def step(slot: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
+        level, kept = now
+        candidate = jnp.where(level == ending.level, ending.candidate, _gather(kept, slot[None])[0])
+        return candidate // choices, jnp.where(level > ending.level, -1, candidate % choices)
+
+    levels = jnp.arange(len(picks))
+    return jax.lax.scan(step, jnp.zeros_like(ending.level), (levels, picks), reverse=True)[1]
+
+
+def _flatten(leaf: jax.Array) -> jax.Array:
+    return leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:])
+
+
+def _gather(leaf: jax.Array, picks: jax.Array) -> jax.Array:
+    """[M, N, ...] and [W, N] -> [W, N, ...]."""
+    return leaf.at[picks, jnp.arange(picks.shape[1])].get(mode="promise_in_bounds")
+
+
+def _where(condition: jax.Array, yes: _Ending, no: _Ending) -> _Ending:
+    return _Ending(*(jnp.where(condition, a, b) for a, b in zip(yes, no, strict=True)))
