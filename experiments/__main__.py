@@ -9,6 +9,7 @@ COMMANDS = {
     "export": "write an export from a run's checkpoint",
     "collect": "simulate OGBench play data",
     "cart": "the cart lab: does a model help an agent act?",
+    "benchmark": "time jaxwm against PyTorch and NumPy",
 }
 
 
@@ -18,7 +19,7 @@ def main() -> None:
         importlib.import_module(f"experiments.{name}").main(options)
     elif name in ("-h", "--help"):
         print("usage: jaxwm COMMAND [--help]\n")
-        print("\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items()))
+        print("\n".join(f"  {command:11}{purpose}" for command, purpose in COMMANDS.items()))
     else:
         sys.exit(f"error: unknown command {name!r}; choose from {', '.join(COMMANDS)}")
 

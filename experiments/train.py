@@ -101,7 +101,7 @@ def run(options: Options) -> None:
 def _default_folder(options: Options) -> Path:
     subject = options.data.stem if options.data else cube_task(options.task or "").name
     parts = [subject, options.model, options.recipe, options.optimizer, options.products]
-    parts += [options.init and f"from-{options.init.stem}", f"seed{options.seed}"]
+    parts += [f"from-{options.init.stem}" if options.init else None, f"seed{options.seed}"]
     return Path("runs", "-".join(part for part in parts if part))
 
 

@@ -1,6 +1,7 @@
 """The cart planner for an affine model, in vectorised NumPy and in plain Python."""
 
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def plan_in_python(weights: np.ndarray, states: np.ndarray, horizon: int, width:
     (cx, cv), (xx, xv), (vx, vv), (ux, uv) = weights[:4].tolist()
     answers = []
     for start in states.tolist():
-        beam = [(0.0, *start, None)]
+        beam: list[tuple[Any, ...]] = [(0.0, *start, None)]
         for _ in range(horizon):
             children = []
             for cost, x, v, first in beam:

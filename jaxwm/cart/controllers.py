@@ -1,35 +1,55 @@
 """The planner and the feedback controller. Each sees the observed state and nothing else."""
 
 import functools
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
+from jaxwm.cart.models import FunctionModel
 from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
+from jaxwm.devices import BATCH_AXIS, compile_sharded, local_mesh
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 
-_STARTS_PER_SEARCH = 128  # their candidates stay in a core's cache
+_STARTS_PER_SEARCH = 256  # their candidates stay in a core's cache
 
 
 def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
     """Search `horizon` forces ahead in `model`, apply the first, and search again."""
 
     def control(states: np.ndarray) -> Decision:
+        count = len(states)
+        # A user's function is called from one thread only.
+        sharded = count > _STARTS_PER_SEARCH and not isinstance(model, FunctionModel)
+        devices = jax.local_device_count() if sharded else 1
+        searches = devices * -(-count // (devices * _STARTS_PER_SEARCH))
+        batches = np.resize(states, (searches, -(-count // searches), 2))
         with jax.enable_x64():  # float32 would break near-ties between forces differently
-            return Decision(*jax.device_get(_first_forces(model, states, horizon, beam_width)))
+            results = _compiled(horizon, beam_width, sharded)(model, batches)
+        return Decision(*np.asarray(results).reshape(-1, 2)[:count].T)
 
     return control
 
 
-@functools.partial(
-    jax.jit, static_argnums=(2, 3), compiler_options={"xla_cpu_prefer_vector_width": 512}
-)
-def _first_forces(model: WorldModel, states: Any, horizon: int, width: int) -> Any:
+@functools.cache
+def _compiled(horizon: int, width: int, sharded: bool) -> Callable[..., Any]:
+    def search_all(model: WorldModel, batches: jax.Array) -> jax.Array:
+        return jax.lax.map(lambda states: _search(model, states, horizon, width), batches)
+
+    if not sharded:
+        return jax.jit(search_all)
+    shared_out = PartitionSpec(BATCH_AXIS)
+    return compile_sharded(search_all, local_mesh(), (PartitionSpec(), shared_out), shared_out)
+
+
+def _search(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:
+    """States [N, 2] -> [N, 2]: the first force of the best plan, and the model calls spent."""
     forces = jnp.array(FORCES)
 
     def expand(carry: Any, choice: jax.Array, key: jax.Array) -> Expansion:
@@ -38,17 +58,12 @@ def _first_forces(model: WorldModel, states: Any, horizon: int, width: int) -> A
         x, v = prediction.state[0]
         return Expansion(carry, interval_cost(x, v, forces[choice]))
 
-    def search(states: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # Each node is the model's carry for a batch of one.
-        roots = jax.vmap(lambda state: model.start(state[None, None], jnp.zeros((1, 0, 1))))(states)
-        plan = beam_search(expand, roots, choices=len(FORCES), depth=horizon, width=width)
-        # With no finite prediction there is no force to stand behind, and the case fails.
-        return jnp.where(plan.cost < jnp.inf, forces[plan.choices[:, 0]], jnp.nan), plan.model_calls
-
-    searches = -(-len(states) // _STARTS_PER_SEARCH)
-    padded = jnp.pad(states, ((0, -len(states) % searches), (0, 0)))
-    results = jax.lax.map(search, padded.reshape(searches, -1, 2))
-    return jax.tree.map(lambda leaf: leaf.ravel()[: len(states)], results)
+    # Each node is the model's carry for a batch of one.
+    roots = jax.vmap(lambda state: model.start(state[None, None], jnp.zeros((1, 0, 1))))(states)
+    plan = beam_search(expand, roots, choices=len(FORCES), depth=horizon, width=width)
+    # With no finite prediction there is no force to stand behind, and the case fails.
+    first = jnp.where(plan.cost < jnp.inf, forces[plan.choices[:, 0]], jnp.nan)
+    return jnp.stack([first, plan.model_calls], axis=1)
 
 
 def feedback(gains: Any) -> Controller:

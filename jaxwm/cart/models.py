@@ -92,7 +92,7 @@ def fit_mlp(data: Transitions, seed: int = 0) -> WorldModel:
         states.astype(np.float32), actions.astype(np.float32), 2 * np.arange(count + 1)
     )
     schema = Schema((Field("position", 1, "position"), Field("speed", 1)), action_size=1)
-    phases = (Phase(1, count, 3e-3, epochs=600),)
+    phases = (Phase(1, count, 1.6e-2, epochs=600),)
     recipe = Recipe("cart", phases, ema_decay=0.9, products="float32", robust_knee=None)
     return train_mlp(Dataset("cart", "simulated", schema, pairs, pairs), recipe, seed=seed)
 

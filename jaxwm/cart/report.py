@@ -19,7 +19,7 @@ def lab_report(
 ) -> dict[str, Any]:
     """Every result of `project`, with the `current` ones marked, and studies of its recipe."""
     first, recipe = project.first_reserved, project.recipe
-    results = [
+    results: list[dict[str, Any]] = [
         {"number": number, "current": result in current} | _describe(result)
         for number, result in enumerate(project.results, 1)
     ]

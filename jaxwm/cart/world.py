@@ -77,7 +77,7 @@ def run_cases(controller: Controller, starts: Any, world: World) -> Traces:
         decision = answer if isinstance(answer, Decision) else Decision(answer)
         asked, running = as_floats(decision.forces, (count,), "controller"), executed == interval
         forces[:, interval] = np.where(running, asked, np.nan)
-        calls += np.where(running, decision.model_calls, 0)
+        calls += np.where(running, decision.model_calls, 0).astype(int)
         running &= np.abs(asked) <= FORCE_LIMIT  # false for NaN too
         now = np.where(running[:, None], world.step(now, np.where(running, asked, 0)), now)
         states[:, interval + 1] = np.where(running[:, None], now, np.nan)

@@ -93,7 +93,8 @@ def score_windows(
     with np.errstate(invalid="ignore"):  # there may be no upright window
         means = sums / [[total], [windows.upright.sum()]]
     by_field = {name: np.concatenate([part[name] for part in physical]) for name in physical[0]}
-    return Scores(np.concatenate(by_window), *np.hsplit(means, [windows.horizon]), by_field)
+    step_means, column_means = np.hsplit(means, [windows.horizon])
+    return Scores(np.concatenate(by_window), step_means, column_means, by_field)
 
 
 @functools.cache

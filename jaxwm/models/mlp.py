@@ -63,7 +63,7 @@ def params_of(layers: list[dict[str, Any]]) -> Params:
 def init_params(seed: int, inputs: int, outputs: int, hidden: tuple[int, ...]) -> Params:
     """Hidden layers start as `torch.nn.Linear` does; the output layer starts at zero."""
     generator = np.random.default_rng(seed)
-    layers = []
+    layers: list[dict[str, Any]] = []
     for fan_in, width in zip((inputs, *hidden), (*hidden, outputs), strict=True):
         bound = fan_in**-0.5 if len(layers) < len(hidden) else 0.0
         drawn = generator.uniform(-bound, bound, (fan_in + 1, width)).astype(np.float32)

@@ -1,11 +1,14 @@
 """Beam search as one `lax.scan`, over any tree that an `expand` function describes."""
 
+import functools
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+MANY_STARTS = 120
 # Up to this many candidates, comparing every pair is quicker than sorting.
 _PAIRWISE_LIMIT = 128
 
@@ -71,7 +74,7 @@ def beam_search(
     over_starts = jax.vmap(child, in_axes=(0, 0, None))
     children = jax.vmap(jax.vmap(over_starts, in_axes=(None, None, 0)), in_axes=(0, 0, None))
 
-    def deepen(carry: Any, level: jax.Array) -> tuple[Any, jax.Array]:
+    def deepen(keep: int, carry: Any, level: jax.Array) -> tuple[Any, jax.Array]:
         beam, ending, calls = carry
         grown, child_keys = children(beam.nodes, beam.keys, jnp.arange(choices))  # [W, C, N, ...]
         real = beam.ranks[:, None] < jnp.inf
@@ -88,17 +91,33 @@ def beam_search(
             cheapest = _Ending(ended.min(axis=0), level, ended.argmin(axis=0).astype(jnp.int32))
             ending = _where(cheapest.rank < ending.rank, cheapest, ending)
             ranks = jnp.where(finished, jnp.inf, ranks)
-        picks = _lowest(ranks, width)
+        picks = _lowest(ranks, keep, pairwise=many and len(ranks) <= _PAIRWISE_LIMIT)
         candidates = _Beam(jax.tree.map(_flatten, grown.node), _flatten(child_keys), ranks)
         return (jax.tree.map(lambda leaf: _gather(leaf, picks), candidates), ending, calls), picks
 
+    # Many starts repay a longer compilation: the beam is then no wider than each level needs.
+    many = count >= MANY_STARTS
+    widths = [width] * depth
+    if many:
+        widths = [min(width, choices**level) for level in range(1, depth)] + [1]
+    slots = 1 if many else width
     nodes, keys = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, (width, *leaf.shape)), (roots, keys)
+        lambda leaf: jnp.broadcast_to(leaf, (slots, *leaf.shape)), (roots, keys)
     )
-    ranks = jnp.full((width, count), jnp.inf, dtype).at[0].set(0)
+    ranks = jnp.full((slots, count), jnp.inf, dtype).at[0].set(0)
     zeros = jnp.zeros(count, jnp.int32)
-    start = _Beam(nodes, keys, ranks), _Ending(jnp.full(count, jnp.inf, dtype), zeros, zeros), zeros
-    (beam, ending, calls), picks = jax.lax.scan(deepen, start, jnp.arange(depth, dtype=jnp.int32))
+    carry = _Beam(nodes, keys, ranks), _Ending(jnp.full(count, jnp.inf, dtype), zeros, zeros), zeros
+    done, kept = 0, []
+    for keep, run in groupby(widths):
+        levels = jnp.arange(done, done := done + len(list(run)), dtype=jnp.int32)
+        if keep != len(carry[0].ranks):  # a scan's carry cannot change its shape
+            carry, picks = deepen(keep, carry, levels[0])
+            kept.append(picks[None])
+            levels = levels[1:]
+        carry, picks = jax.lax.scan(functools.partial(deepen, keep), carry, levels)
+        kept.append(picks)
+    padded = (jnp.pad(some, ((0, 0), (0, max(widths) - some.shape[1]), (0, 0))) for some in kept)
+    (beam, ending, calls), picks = carry, jnp.concatenate(list(padded))
 
     unfinished = _Ending(beam.ranks[0], zeros + depth - 1, picks[-1, 0])
     finished = ending.rank < jnp.where(unfinished.rank < not_finite, not_finite, jnp.inf)
@@ -107,10 +126,12 @@ def beam_search(
     return Plan(path.T, jnp.where(best.rank < not_finite, best.rank, jnp.inf), finished, calls)
 
 
-def _lowest(ranks: jax.Array, width: int) -> jax.Array:
+def _lowest(ranks: jax.Array, width: int, pairwise: bool) -> jax.Array:
     """[M, N] -> [width, N] indices of the lowest ranks, in order, with ties by index."""
-    if len(ranks) > _PAIRWISE_LIMIT:
+    if not pairwise:
         return jnp.argsort(ranks, axis=0, stable=True)[:width].astype(jnp.int32)
+    if width == 1:
+        return ranks.argmin(axis=0, keepdims=True).astype(jnp.int32)
     index = jnp.arange(len(ranks), dtype=jnp.int32)[:, None]
     place = sum(
         jnp.where(other < index, ranks[other] <= ranks, ranks[other] < ranks).astype(jnp.int32)
@@ -118,7 +139,8 @@ def _lowest(ranks: jax.Array, width: int) -> jax.Array:
     )
     place = jax.lax.optimization_barrier(place)
     slots = index[:width]
-    return sum(jnp.where(place[other] == slots, jnp.int32(other), 0) for other in range(len(ranks)))
+    found = (jnp.where(place[other] == slots, jnp.int32(other), 0) for other in range(len(ranks)))
+    return functools.reduce(jnp.add, found)
 
 
 def _trace_back(picks: jax.Array, ending: _Ending, choices: int) -> jax.Array:

@@ -16,7 +16,7 @@ from jaxwm.devices import replicate
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 from jaxwm.training.batches import Sampler
-from jaxwm.training.update import Loss, TrainState, make_updates
+from jaxwm.training.update import Loss, TrainState, Updates, make_updates
 
 UPDATES_PER_CALL = 100
 SECONDS_PER_CHECKPOINT = 60
@@ -71,6 +71,11 @@ def first_snapshot(job: Job) -> Snapshot:
     return Snapshot(state, model, model, model)
 
 
+def stage_updates(job: Job, stage: Stage) -> Updates:
+    settings = {"capacity": UPDATES_PER_CALL, "cpu_chunk": stage.cpu_chunk}
+    return make_updates(stage.loss, job.optimizer, job.ema_decay, job.mesh, **settings)
+
+
 def run_job(
     job: Job,
     snapshot: Snapshot | None = None,
@@ -112,14 +117,7 @@ def _calls(
     total_cost = sum(stage.updates * stage.cost for stage in job.stages)
     steps_before, cost_before = 0, 0.0
     for stage in job.stages:
-        updates = make_updates(
-            stage.loss,
-            job.optimizer,
-            job.ema_decay,
-            job.mesh,
-            capacity=UPDATES_PER_CALL,
-            cpu_chunk=stage.cpu_chunk,
-        )
+        updates = stage_updates(job, stage)
         done = max(0, snapshot.step - steps_before)
         if done < stage.updates:
             begun = snapshot.at_stage_start if done else job.to_model(state.ema)

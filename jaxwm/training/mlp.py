@@ -15,6 +15,7 @@ from jaxwm.devices import local_mesh
 from jaxwm.errors import InputError
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
+from jaxwm.models.base import WorldModel
 from jaxwm.models.mlp import HIDDEN_SIZES, MlpModel, Params, init_params
 from jaxwm.progress import Progress
 from jaxwm.provenance import training_metadata
@@ -36,7 +37,7 @@ def train_mlp(
     recipe: Recipe = ROLLOUT,
     *,
     seed: int = 0,
-    init: MlpModel | None = None,
+    init: WorldModel | None = None,
     out: Path | None = None,
     export: Export = lambda model, path: None,
     progress: Progress = Progress(),
@@ -74,7 +75,7 @@ def model_from_run(run: RunFolder, which: str, progress: Progress = Progress()) 
         raise InputError(f"{run.path} has no finite validation yet, so it has no best model")
     unit = Normalizer(np.zeros(1), np.ones(1))
     blank = MlpModel.untrained(unit, unit, hidden=(1,) * (stored["settings"]["layers"] - 1))
-    model = jax.tree.structure(blank).unflatten(leaves[which])
+    model = jax.tree.unflatten(jax.tree.structure(blank), leaves[which])
     record = notes[f"{which}_record"] or {"step": notes["step"]}
     result: MlpModel = described(model, stored["metadata"], record)
     return result
@@ -85,7 +86,7 @@ def mlp_job(
     recipe: Recipe,
     *,
     seed: int = 0,
-    init: MlpModel | None = None,
+    init: WorldModel | None = None,
     mesh: Mesh | None = None,
     progress: Progress = Progress(),
 ) -> Job:
@@ -98,6 +99,8 @@ def mlp_job(
     if init is None:
         features = data.conditioning.matrix if data.conditioning else data.rows
         params = init_params(seed, features.shape[1], train.sizes[0], HIDDEN_SIZES)
+    elif not isinstance(init, MlpModel):
+        raise InputError("only an MLP can be fine-tuned as an MLP")
     else:
         dataset.schema.check(init.sizes, "the model to fine-tune")
         params = unfold(renormalize(init, *normalizers), data.conditioning)

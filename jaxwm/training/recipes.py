@@ -34,7 +34,7 @@ class Recipe:
     ema_decay: float = 0.99
     products: Products = "mixed"
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
-    robust_knee: float | None = 0.02  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
+    robust_knee: float | None = 0.01  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
 
@@ -72,7 +72,8 @@ ROLLOUT = Recipe(
 
 QUICK = Recipe(
     "quick",
-    (Phase(1, 1024, 3e-3, updates=1500), Phase(10, 128, 1e-3, updates=1000)),
+    (Phase(1, 2048, 16e-3, updates=600), Phase(8, 256, 8e-3, updates=900)),
+    ema_decay=0.97,
     full_length_transitions=50_000,
     simulated_fraction=0.1,
 )

@@ -126,7 +126,7 @@ class RunFolder:
         leaves, notes = self.newest_checkpoint(progress)
         blank = first_snapshot(job)
         trees = {
-            name: jax.tree.structure(getattr(blank, name)).unflatten(values)
+            name: jax.tree.unflatten(jax.tree.structure(getattr(blank, name)), values)
             for name, values in leaves.items()
         }
         progress.say(f"Resuming at update {notes['step']:,} of {job.updates:,}.")

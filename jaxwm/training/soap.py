@@ -15,7 +15,7 @@ class Sides(NamedTuple):
 
 
 class SoapState(NamedTuple):
-    count: jax.Array
+    step: jax.Array
     # One entry per parameter leaf. The moments of a matrix are held in its rotated basis;
     # any other leaf has no factors and no bases, and gets plain Adam.
     mean: list[jax.Array]
@@ -47,7 +47,7 @@ def scale_by_soap(
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         gradients, structure = jax.tree.flatten(updates)
-        count = state.count + 1
+        count = state.step + 1
         rotated = list(map(_rotate, gradients, state.bases))
         mean = optax.tree.update_moment(rotated, state.mean, b1, 1)
         square = optax.tree.update_moment(rotated, state.square, b2, 2)
@@ -62,8 +62,10 @@ def scale_by_soap(
 
         factors = jax.lax.cond(count % factor_every == 0, accumulate, lambda: state.factors)
         state = SoapState(count, mean, square, factors, state.bases)
-        due = count % jnp.where(count < refresh_every, 2 * factor_every, refresh_every) == 0
-        return structure.unflatten(steps), jax.lax.cond(due, _refresh, lambda same: same, state)
+        early = count <= refresh_every
+        due = count % jnp.where(early, 2 * factor_every, refresh_every) == 0
+        state = jax.lax.cond(due, lambda: _refresh(state, early), lambda: state)
+        return jax.tree.unflatten(structure, steps), state
 
     return optax.GradientTransformation(init, update)
 
@@ -90,10 +92,24 @@ def _inverse(basis: Sides | None) -> Sides | None:
     return None if basis is None else Sides(basis.left.T, basis.right.T)
 
 
-def _refresh(state: SoapState) -> SoapState:
+def _refresh(state: SoapState, early: jax.Array) -> SoapState:
     """Move to new eigenbases, carrying both moments along."""
-    bases = jax.tree.map(lambda factor: jnp.linalg.eigh(factor)[1], state.factors)
-    overlaps = jax.tree.map(lambda old, new: old.T @ new, state.bases, bases)
-    # Variances add with squared weights, so the order and signs of the eigenvectors are harmless.
-    square = list(map(_rotate, state.square, jax.tree.map(jnp.square, overlaps)))
-    return state._replace(mean=list(map(_rotate, state.mean, overlaps)), square=square, bases=bases)
+    mean, square, bases = list(state.mean), list(state.square), list(state.bases)
+    for index, (factors, old) in enumerate(zip(state.factors, state.bases, strict=True)):
+        if factors is None or old is None:
+            continue
+        (left_values, left), (right_values, right) = map(jnp.linalg.eigh, factors)
+        bases[index], overlap = Sides(left, right), Sides(old.left.T @ left, old.right.T @ right)
+        mean[index] = _rotate(mean[index], overlap)
+        # Variances add with squared weights, so the eigenvectors' order and signs are harmless.
+        carried = _rotate(square[index], jax.tree.map(jnp.square, overlap))
+        # The first bases are poor, and carrying from them would spread the largest variances over
+        # every direction for hundreds of steps. The factors' own estimate has no such memory.
+        estimate = jnp.outer(_shares(left_values), _shares(right_values)) * square[index].sum()
+        square[index] = jnp.where(early, estimate, carried)
+    return state._replace(mean=mean, square=square, bases=bases)
+
+
+def _shares(eigenvalues: jax.Array) -> jax.Array:
+    sizes = jnp.abs(eigenvalues) + 1e-30  # rounding can leave them negative, or all zero
+    return sizes / sizes.sum()

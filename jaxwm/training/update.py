@@ -33,6 +33,9 @@ class UpdateLog(NamedTuple):
     gradient_norm: Any  # [K], before clipping
 
 
+Updates = Callable[[TrainState, Any, Batches], tuple[TrainState, UpdateLog]]
+
+
 def make_updates(
     loss: Loss,
     optimizer: optax.GradientTransformation,
@@ -41,7 +44,7 @@ def make_updates(
     *,
     capacity: int,
     cpu_chunk: int,
-) -> Callable[[TrainState, Any, Batches], tuple[TrainState, UpdateLog]]:
+) -> Updates:
     """Return `updates(state, data, batches)`, compiled once for up to `capacity` batches.
 
     A CPU takes gradients over `cpu_chunk` examples at a time, so that they stay in its cache.

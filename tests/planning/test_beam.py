@@ -9,19 +9,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxwm.planning.beam import Expansion, beam_search
+from jaxwm.planning.beam import MANY_STARTS, Expansion, beam_search
 
 NODES, CHOICES, DEPTH = 5, 3, 4
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def search_tables(tables, width, depth=DEPTH):
+def search_tables(tables, width, starts=NODES):
     """A model is a table for each field of an Expansion, indexed by node and choice."""
 
     def expand(node, choice, key):
         return jax.tree.map(lambda table: table[node, choice], tables)
 
-    return beam_search(expand, jnp.arange(NODES), choices=CHOICES, depth=depth, width=width)
+    return beam_search(
+        expand, jnp.arange(starts) % NODES, choices=CHOICES, depth=DEPTH, width=width
+    )
 
 
 def random_tables(seed, invalid=0.2, finishing=0.15):
@@ -76,6 +78,14 @@ def test_a_narrow_beam_equals_a_plain_one_ties_included(seed, width):
             ]
             beam = sorted(children, key=lambda child: child[0])[:width]
         assert plans.choices[root].tolist() == beam[0][2]
+
+
+@given(st.integers(0, 2**32))
+def test_the_path_for_many_starts_gives_the_same_plans(seed):
+    tables = random_tables(seed)
+    tables = tables._replace(cost=np.where(tables.cost > 1, np.nan, tables.cost.round()))
+    many = jax.tree.map(lambda leaf: leaf[:NODES], search_tables(tables, 4, MANY_STARTS))
+    chex.assert_trees_all_equal(many, search_tables(tables, 4))
 
 
 @pytest.mark.parametrize("width", [4, CHOICES**DEPTH])

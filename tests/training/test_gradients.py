@@ -88,4 +88,4 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_slows_adam():
         loss(descend(optimizer, loss, jnp.zeros((12, 6)), 300))
         for optimizer in (soap(rate), optax.adam(rate, 0.95, 0.99))
     )
-    assert with_soap < with_adam / 10
+    assert with_soap < with_adam / 1000
