@@ -5,15 +5,18 @@ Each function imports what it needs when called, so `load_torch` works without J
 
 from __future__ import annotations
 
+from importlib import resources
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from jaxwm.errors import InputError
 
 if TYPE_CHECKING:
     from bridge.torch_models import DeterministicMlpDynamicsModel
     from jaxwm.models.base import WorldModel
 
-__all__ = ["from_payload", "load", "load_torch", "save", "to_payload"]
+__all__ = ["from_payload", "load", "load_torch", "pretrained", "save", "to_payload"]
 
 
 def load(path: str | PathLike[str]) -> WorldModel:
@@ -29,6 +32,14 @@ def load_torch(path: str | PathLike[str]) -> DeterministicMlpDynamicsModel:
     from bridge.torch_models import module_from_payload
 
     return read_export(Path(path), module_from_payload)
+
+
+def pretrained(name: str) -> Path:
+    """The path of an export that ships with jaxwm, such as "cube-single-mlp"."""
+    shipped = {path.stem: path for path in Path(str(resources.files("pretrained"))).glob("*.pt")}
+    if name not in shipped:
+        raise InputError(f"no pretrained model {name!r}; choose from {', '.join(sorted(shipped))}")
+    return shipped[name]
 
 
 def save(model: WorldModel, path: str | PathLike[str]) -> None:

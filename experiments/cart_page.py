@@ -82,8 +82,10 @@ def _exposure(report: Report) -> str:
 
 
 def _conclusions(report: Report) -> Iterator[str]:
-    for index, text in enumerate(reversed(report["conclusions"])):
-        yield f"{'Earlier or imported conclusion' if index else 'Your conclusion'}: {text}"
+    if report["conclusion"]:
+        yield f"Your conclusion: {report['conclusion']}"
+    for text in report["other_conclusions"]:
+        yield f"An earlier or imported conclusion: {text}"
 
 
 def _result_section(result: Report, report: Report) -> Section:

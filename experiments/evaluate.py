@@ -50,6 +50,8 @@ def run(options: Options) -> None:
         raise InputError("name at least one export or run folder")
     if options.split == "test" and (options.data or options.val_data):
         raise InputError("--split test is a task's own data, so it cannot go with your files")
+    if options.data is not None and options.source != "auto":
+        raise InputError("--source chooses a task's own data, so it cannot go with --data")
     configure_jax()
     import bridge
     from experiments.evaluation_page import publish
@@ -84,19 +86,15 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
     from jaxwm.cube.sources import task_files
     from jaxwm.cube.tasks import TASKS
     from jaxwm.data.npz import read_trajectories
+    from jaxwm.data.schema import Schema
     from jaxwm.datasets import identify, load_files, load_task
     from jaxwm.evaluation.report import EvaluationData
 
-    def agreed(values: set[Any]) -> Any:
-        """What all the exports that record it say, so that their order cannot matter."""
-        values.discard(None)
-        return values.pop() if len(values) == 1 else None
-
     def task_name() -> str:
-        name = options.task or agreed({origin.dataset for origin in origins})
-        if options.task is None and name not in TASKS:
+        named = {origin.dataset for origin in origins if origin.dataset in TASKS}
+        if options.task is None and len(named) != 1:
             raise InputError("the exports do not name one cube task; give --task or --val-data")
-        return name
+        return options.task or named.pop()
 
     file = options.val_data or options.data
     if file is None:
@@ -111,18 +109,24 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
             episodes, training=training, schema=schema, name=name, source=source
         )
 
-    _, source, known = identify(file, options.task)
+    name, source, known = identify(file, options.task)
+    # The exports may name the columns; one that was trained without names has no say.
+    schemas = {o.schema for o in origins if o.schema and o.schema != Schema.plain(*o.schema.sizes)}
+    if known is None and len(schemas) > 1:
+        raise InputError("the exports disagree on what the state's columns mean; give --task")
     if options.data:
         dataset = load_files(options.data, options.val_data, options.task)
         basis, episodes = dataset.train, dataset.val
     else:
         episodes, basis = read_trajectories(file), None
         if options.source != "auto":
-            basis = load_task(task_name(), options.source, progress=progress).train
+            basis = load_task(
+                name if known else task_name(), options.source, progress=progress
+            ).train
     return EvaluationData.of(
         episodes,
         training=basis,
-        schema=known or agreed({origin.schema for origin in origins}),
+        schema=known or next(iter(schemas), None),
         name=file.name if options.val_data else f"{file.name} (last tenth)",
         source=source,
     )

@@ -66,6 +66,8 @@ def _scope(data: Report) -> str:
 
 def _notes(report: Report) -> Iterator[str]:
     data = report["data"]
+    if all(field["kind"] != "quaternion" for field in data["fields"]):
+        yield "No column is known to be an orientation, so every window counts as upright."
     if short := data["episodes_too_short"]:
         yield f"{short:,} episodes are shorter than a window, and count in one-step error only."
     for model in report["models"]:

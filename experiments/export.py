@@ -8,6 +8,7 @@ from typing import Literal
 from tyro.conf import Positional
 
 from experiments.command import run_command
+from jaxwm.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,23 @@ class Options:
     weights: Literal["best", "latest"] = "best"
     """The EMA weights with the lowest rollout error, or the most recent ones."""
     out: Path | None = None
-    """The .pt file to write. Default: RUN_DIR/world_model_WEIGHTS.pt."""
+    """The .pt file to write. Default: RUN_DIR/world_model_STEP.pt."""
 
 
 def run(options: Options) -> None:
+    if options.out is not None and options.out.suffix != ".pt":
+        raise InputError(f"--out must name a .pt file, not {options.out}")
     import bridge
     from experiments.terminal import Terminal
     from jaxwm.training.mlp import model_from_run
     from jaxwm.training.run_folder import RunFolder
 
-    out = options.out or options.run_dir / f"world_model_{options.weights}.pt"
     with Terminal() as terminal:
         model = model_from_run(RunFolder(options.run_dir), options.weights, terminal)
+        step = model.metadata["step"]
+        out = options.out or options.run_dir / f"world_model_{step}.pt"
         bridge.save(model, out)
-        terminal.say(f"The {options.weights} model (update {model.metadata['step']:,}) is in {out}")
+        terminal.say(f"The {options.weights} model (update {step:,}) is in {out}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

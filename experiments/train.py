@@ -31,6 +31,8 @@ class Options:
     """Default: the recipe's."""
     products: Products | None = None
     """Precision of the matrix products in training. Default: the recipe's."""
+    length: float = 1.0
+    """Make this many times the recipe's updates."""
     init: Path | None = None
     """An export to fine-tune."""
     source: SourceChoice = "auto"
@@ -52,7 +54,7 @@ def run(options: Options) -> None:
         raise InputError("--val-data needs --data")
     if options.data is not None and options.source != "auto":
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
-    recipe = RECIPES[options.recipe]
+    recipe = RECIPES[options.recipe].scaled(options.length)
     recipe = replace(
         recipe,
         optimizer=options.optimizer or recipe.optimizer,
@@ -84,15 +86,8 @@ def run(options: Options) -> None:
             export=bridge.save,
             progress=terminal,
         )
-        data = EvaluationData.of(
-            dataset.val,
-            training=dataset.train,
-            schema=dataset.schema,
-            name=f"{dataset.name} (val)",
-            source=dataset.source,
-        )
         name = folder.export_file("best").name
-        report = evaluate({name: best}, data, progress=terminal)
+        report = evaluate({name: best}, EvaluationData.validation_of(dataset), progress=terminal)
         publish(report, {name: folder.validations()}, out, terminal)
         terminal.say(f"Best model: {folder.export_file('best')} (update {best.metadata['step']:,})")
         terminal.say(f"Last model: {folder.export_file('final')}\nLog: {folder.log_file}")
@@ -101,6 +96,7 @@ def run(options: Options) -> None:
 def _default_folder(options: Options) -> Path:
     subject = options.data.stem if options.data else cube_task(options.task or "").name
     parts = [subject, options.model, options.recipe, options.optimizer, options.products]
+    parts += [None if options.length == 1 else f"length{options.length:g}"]
     parts += [f"from-{options.init.stem}" if options.init else None, f"seed{options.seed}"]
     return Path("runs", "-".join(part for part in parts if part))
 

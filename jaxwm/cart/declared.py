@@ -1,6 +1,7 @@
 """All that the lab fixes in advance. Saved projects are checked against it: do not edit it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -57,6 +58,17 @@ class CartRecipe:
     seed: int = 0  # of the collection
 
     def __post_init__(self) -> None:
+        try:  # NumPy integers and lists are welcome, but a project stores plain values
+            plain = {
+                name: operator.index(getattr(self, name))
+                for name in ("horizon", "beam_width", "seed")
+            }
+            position_gain, speed_gain = map(float, self.gains)
+        except (TypeError, ValueError):
+            raise InputError(
+                "horizon, beam_width and seed must be integers, and gains two numbers"
+            ) from None
+        vars(self).update(plain, gains=(position_gain, speed_gain))
         rules = {
             "coverage": (self.coverage in COVERAGES, f"one of {', '.join(COVERAGES)}"),
             "model": (self.model in get_args(ModelName), "affine, quadratic or mlp"),

@@ -20,7 +20,8 @@ MAX_BYTES = 64 * 2**20
 class Project:
     recipe: CartRecipe = field(default_factory=CartRecipe)  # for new results; old ones keep theirs
     results: tuple[Result, ...] = ()
-    conclusions: tuple[str, ...] = ()  # the last is the current one
+    conclusion: str | None = None
+    other_conclusions: tuple[str, ...] = ()  # replaced or imported
 
     @property
     def first_reserved(self) -> Result | None:
@@ -31,7 +32,7 @@ class Project:
     def status(self) -> str:
         if not self.results:
             return "incomplete: no results"
-        return "complete, not assessed" if self.conclusions else "incomplete: no conclusion"
+        return "complete, not assessed" if self.conclusion else "incomplete: no conclusion"
 
     def with_results(self, *results: Result) -> "Project":
         return replace(self, results=tuple(dict.fromkeys((*self.results, *results))))
@@ -39,16 +40,23 @@ class Project:
     def with_conclusion(self, text: str) -> "Project":
         if not text.strip():
             raise InputError("the conclusion is empty")
-        earlier = (old for old in self.conclusions if old != text)
-        return replace(self, conclusions=(*earlier, text))
+        return replace(self, conclusion=text)._keeping(self.conclusion)
 
     def merged(self, other: "Project") -> "Project":
-        """Add what `other` has. Our first reserved result, recipe and conclusion stay ours."""
-        theirs = (text for text in other.conclusions if text not in self.conclusions)
+        """Add what `other` has. Our first reserved result, recipe and conclusion stay ours.
+
+        An untouched project has none of these, and simply becomes `other`.
+        """
+        if self == Project():
+            return other
+        return self.with_results(*other.results)._keeping(
+            *other.other_conclusions, other.conclusion
+        )
+
+    def _keeping(self, *texts: str | None) -> "Project":
+        others = dict.fromkeys((*self.other_conclusions, *texts))
         return replace(
-            self.with_results(*other.results),
-            recipe=self.recipe if self.results else other.recipe,
-            conclusions=(*theirs, *self.conclusions),
+            self, other_conclusions=tuple(t for t in others if t and t != self.conclusion)
         )
 
 
@@ -58,6 +66,7 @@ def write_project(project: Project, path: Path) -> None:
     text = to_json(stored)
     if len(text) > MAX_BYTES:
         raise InputError(f"{path} would exceed {MAX_BYTES >> 20} MiB; start another project")
+    _parse(text.encode())  # never write what could not be opened again
     write_text(path, text)
 
 

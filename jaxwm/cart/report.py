@@ -28,7 +28,8 @@ def lab_report(
         "version": REPORT_VERSION,
         "recipe": asdict(recipe),
         "status": project.status,
-        "conclusions": project.conclusions,
+        "conclusion": project.conclusion,
+        "other_conclusions": project.other_conclusions,
         "exposure": {
             "exposed": first is not None,
             "first_result": first and project.results.index(first) + 1,

@@ -35,8 +35,9 @@ class Trajectories:
         return np.diff(self.bounds) - 1
 
     def fit_horizon(self, horizon: int) -> int:
-        """`horizon`, shortened if no episode is that long."""
-        return min(horizon, int(self.episode_steps.max()))
+        """`horizon`, shortened until episodes that hold half of the transitions reach it."""
+        steps = np.sort(self.episode_steps)
+        return min(horizon, int(steps[np.searchsorted(np.cumsum(steps), steps.sum() / 2, "right")]))
 
     def window_starts(self, horizon: int) -> np.ndarray:
         """[W] every row that `horizon` more rows of the same episode follow."""

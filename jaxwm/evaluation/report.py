@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
@@ -55,6 +56,11 @@ class EvaluationData:
         label = "the evaluated data" if training is None else "the training split"
         label += f" ({basis.episodes:,} episodes)"
         return cls(name, source, schema, episodes, Normalizer.fit(basis.states), label)
+
+    @classmethod
+    def validation_of(cls, dataset: Dataset) -> "EvaluationData":
+        name, schema, source = f"{dataset.name} (val)", dataset.schema, dataset.source
+        return cls.of(dataset.val, training=dataset.train, schema=schema, name=name, source=source)
 
 
 class _Mean(NamedTuple):

@@ -45,6 +45,7 @@ class Job:
     validate: Callable[[Any], Record]
     select_by: str  # the validation figure whose lowest finite value is "best"
     mesh: Mesh
+    validate_start: bool = False  # lets the starting weights stay best if nothing beats them
 
     @property
     def updates(self) -> int:
@@ -114,6 +115,8 @@ def _calls(
 ) -> Iterator[tuple[int, TrainState, list[Record], bool]]:
     """After each compiled call: the step, the state, its records, and whether to validate."""
     state, data = replicate((snapshot.state, job.data), job.mesh)
+    if job.validate_start and snapshot.step == 0 and snapshot.latest_record is None:
+        yield 0, state, [], True
     total_cost = sum(stage.updates * stage.cost for stage in job.stages)
     steps_before, cost_before = 0, 0.0
     for stage in job.stages:

@@ -12,6 +12,9 @@ from jaxwm.training.conditioning import Conditioning, fold
 from jaxwm.training.recipes import Phase, Recipe
 from jaxwm.training.update import Loss
 
+ANCHOR_STRIDE = 10
+ANCHOR_WEIGHT = 0.5
+
 
 class MlpData(NamedTuple):
     rows: Any  # [N, S + A], normalised
@@ -21,20 +24,29 @@ class MlpData(NamedTuple):
 def window_loss(recipe: Recipe, phase: Phase) -> Loss:
     """The loss of each window, given their first rows [B]."""
 
+    def chain_loss(params: Params, before: jax.Array, after: jax.Array) -> jax.Array:
+        """Rows [B, T, S + A] and their next states [B, T, S] -> [B], unrolled from the first."""
+        size, dtypes = after.shape[-1], _layer_dtypes(recipe, len(params))
+        predicted = unroll(dtypes, params, before[:, 0, :size], before[:, :, size:])
+        nmse = jnp.square(predicted - after).mean(axis=2)
+        knee = recipe.robust_knee
+        return (nmse if knee is None else jnp.sqrt(nmse + knee**2)).mean(axis=1)
+
+    def one_step_loss(params: Params, before: jax.Array, after: jax.Array) -> jax.Array:
+        """The same shapes, but every transition starts from its true state."""
+        singles = (rows.reshape(-1, 1, rows.shape[-1]) for rows in (before, after))
+        return chain_loss(params, *singles).reshape(len(before), -1).mean(axis=1)
+
     def loss(params: Params, data: MlpData, starts: jax.Array) -> jax.Array:
         # Folding here means that the network which is trained is the one that is exported.
         params = fold(params, data.conditioning)
-        size = len(layers_of(params)[-1]["bias"])
         windows = cut_windows(data.rows, starts, phase.horizon + 1)
-        before, after = windows[:, :-1], windows[:, 1:, :size]
-        if not phase.unrolled:  # every true transition becomes a window of its own
-            before = before.reshape(-1, 1, before.shape[-1])
-        dtypes = _layer_dtypes(recipe, len(params))
-        predicted = unroll(dtypes, params, before[:, 0, :size], before[:, :, size:])
-        squared = jnp.square(predicted.reshape(after.shape) - after)
-        if recipe.robust_knee is None:
-            return squared.mean(axis=(1, 2))
-        return jnp.sqrt(squared.mean(axis=2) + recipe.robust_knee**2).mean(axis=1)
+        before, after = windows[:, :-1], windows[:, 1:, : len(layers_of(params)[-1]["bias"])]
+        if not phase.unrolled or phase.horizon == 1:
+            return one_step_loss(params, before, after)
+        # Fed only its own smooth predictions, a model forgets how to step from a noisy true state.
+        anchor = one_step_loss(params, before[:, ::ANCHOR_STRIDE], after[:, ::ANCHOR_STRIDE])
+        return chain_loss(params, before, after) + ANCHOR_WEIGHT * anchor
 
     return loss
 

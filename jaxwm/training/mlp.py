@@ -103,6 +103,7 @@ def mlp_job(
         raise InputError("only an MLP can be fine-tuned as an MLP")
     else:
         dataset.schema.check(init.sizes, "the model to fine-tune")
+        recipe = recipe.for_fine_tuning()
         params = unfold(renormalize(init, *normalizers), data.conditioning)
 
     stages = tuple(
@@ -123,6 +124,7 @@ def mlp_job(
         validate=make_validator(dataset.val, dataset.schema, normalizers[0], mesh),
         select_by=SELECT_BY,
         mesh=mesh,
+        validate_start=init is not None,
     )
 
 

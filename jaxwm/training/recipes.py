@@ -3,6 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from jaxwm.errors import InputError
+
+MAX_LENGTH = 1000
+MIN_UPDATES = 1000  # however small the data, fewer leave the network unfitted
 OptimizerName = Literal["adamw", "soap"]
 RecipeName = Literal["rollout", "reference", "quick"]
 # "mixed" keeps the thin first and last layers in float32, which folded conditioning needs.
@@ -38,14 +42,32 @@ class Recipe:
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
 
+    def scaled(self, length: float) -> "Recipe":
+        """The same recipe with `length` times as many updates in each phase."""
+        if length == 1:
+            return self
+        if any(phase.epochs for phase in self.phases):
+            raise InputError(f"the {self.name} recipe counts epochs, so its length is fixed")
+        if not 0 < length <= MAX_LENGTH:
+            raise InputError(f"the length must be above 0 and at most {MAX_LENGTH}, not {length}")
+        phases = (replace(p, updates=max(1, round(p.updates * length))) for p in self.phases)
+        # The average must span the same share of the run, or it would keep the first weights.
+        return replace(self, phases=tuple(phases), ema_decay=self.ema_decay ** (1 / length))
+
     def for_data(self, transitions: int) -> "Recipe":
         """Shorten the phases for a small dataset, which a full run would only memorise."""
         if transitions >= self.full_length_transitions:
             return self
-        share = (transitions / self.full_length_transitions) ** 0.5
-        phases = (replace(p, updates=max(1, round(p.updates * share))) for p in self.phases)
-        # The average must forget its first weights within the shorter run, too.
-        return replace(self, phases=tuple(phases), ema_decay=self.ema_decay ** (1 / share))
+        share = (transitions / self.full_length_transitions) ** 0.75
+        floor = MIN_UPDATES / sum(phase.updates for phase in self.phases)
+        return self.scaled(min(1, max(share, floor)))
+
+    def for_fine_tuning(self) -> "Recipe":
+        """Annealed rates that suit random weights would first destroy trained ones."""
+        phases = (
+            replace(p, learning_rate=p.learning_rate / 10) if p.annealed else p for p in self.phases
+        )
+        return replace(self, phases=tuple(phases))
 
 
 REFERENCE = Recipe(

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -54,8 +55,13 @@ class RunFolder:
         raise InputError(f"{self.path} was written by a newer jaxwm; upgrade to open it")
 
     def validations(self) -> list[Record]:
-        lines = self.log_file.read_text().split("\n")[:-1]  # a live run may be in mid-line
-        return [json.loads(line) for line in lines if '"validation"' in line]
+        """The readable validation records: a live run may be in mid-line."""
+        records = []
+        for line in self.log_file.read_bytes().splitlines():
+            if b'"validation"' in line:
+                with suppress(ValueError):
+                    records.append(json.loads(line))
+        return records
 
     def train(
         self,

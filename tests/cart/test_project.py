@@ -2,13 +2,16 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from jaxwm.cart.declared import CartRecipe
 from jaxwm.cart.lab import Lab
 from jaxwm.cart.project import read_project, write_project
+from jaxwm.cart.world import World
 from jaxwm.errors import InputError
 
+NOMINAL_BUT_HEAVY = World("nominal", 9.0, 0.2)
 FIRST, SECOND = CartRecipe(coverage="narrow"), CartRecipe(coverage="medium")
 
 
@@ -48,7 +51,18 @@ def test_an_import_never_removes_exposure_nor_replaces_the_first_recipe():
     for name in ("unexposed.json", "theirs.json", "theirs.json"):
         lab.import_from(name)
         assert lab.project.first_reserved.recipe == lab.project.recipe == FIRST
-    assert (len(lab.project.results), lab.project.conclusions) == (3, ("theirs", "mine"))
+    assert len(lab.project.results) == 3
+    assert (lab.project.conclusion, lab.project.other_conclusions) == ("mine", ("theirs",))
+    undecided = Lab("unexposed.json")
+    undecided.import_from("theirs.json")
+    assert undecided.project.status == "incomplete: no conclusion"
+
+
+def test_a_recipe_is_stored_as_plain_values_or_refused():
+    Lab("p.json").set_recipe(CartRecipe(horizon=np.int64(3), gains=[10, 5]))
+    assert Lab("p.json").project.recipe == CartRecipe(horizon=3, gains=(10.0, 5.0))
+    with pytest.raises(InputError, match="integers"):
+        CartRecipe(horizon=8 / 2)
 
 
 def test_an_export_replaces_only_an_earlier_copy():
@@ -106,7 +120,7 @@ def first_episode(**changes):
         (first_episode(success=False), "does not give the recorded outcome"),
         (first_episode(cost=0.1), "does not give the recorded outcome"),
         (first_episode(forces=(0.0,) * 19), "does not give the recorded outcome"),
-        (first_episode(model_calls="many"), "model_calls"),
+        (first_episode(world=NOMINAL_BUT_HEAVY), "declared cases"),
         (forge(episodes=lambda episodes: episodes[1:]), "declared cases"),
         (forge(group=lambda _: "development"), "declared cases"),
         (forge(group=lambda _: "custom"), "reserved start"),

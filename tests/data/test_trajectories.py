@@ -20,6 +20,12 @@ def test_windows_are_exactly_those_inside_one_episode(lengths, horizon):
     assert data.episode_of(np.arange(len(episode))).tolist() == episode.tolist()
 
 
+def test_a_horizon_fits_most_of_the_data_not_just_the_longest_episode():
+    rows = np.zeros((1000, 1), np.float32)
+    data = Trajectories(rows, rows, np.array([*range(0, 901, 30), 1000]))
+    assert (data.fit_horizon(100), data.fit_horizon(10)) == (29, 10)
+
+
 def test_normalizer_follows_the_published_formula():
     normalizer = Normalizer.fit(np.array([[1, 5, 0], [4, 5, 0.004]], np.float32))
     np.testing.assert_allclose(normalizer.offset, [2.5, 5, 0.002])

@@ -1,6 +1,7 @@
 """The commands, called as users call them, on a toy file."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -102,7 +103,7 @@ def test_a_report_warns_survives_divergence_and_keeps_names_as_text(files, tmp_p
         assert "was trained on 18 of these 20 episodes" in text
         assert "wild.pt diverged in 600 of 600 windows" in text
         assert "Normaliser: the evaluated data" in text
-    assert "nan" not in printed.split()
+    assert re.search(r"wild.pt +not finite +not finite +600 \(100.00%\)", printed)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,7 @@ def test_a_report_warns_survives_divergence_and_keeps_names_as_text(files, tmp_p
         (train, ["--task", "cube-single", "--source", "official"], "JAXWM_OFFLINE"),
         (evaluate, ["absent.pt"], "cannot read absent.pt"),
         (export, ["."], "not a run folder"),
+        (export, [".", "--out", "data.npz"], "must name a .pt file"),
     ],
 )
 def test_mistakes_end_in_one_line(command, options, message):

@@ -46,6 +46,15 @@ def test_fine_tuning_starts_from_the_exports_predictions(dataset, recipe):
         mlp_job(dataset, recipe, init=toys.random_mlp(4))
 
 
+def test_fine_tuning_never_returns_a_model_worse_than_its_start(dataset, trained):
+    harmful = replace(toys.TINY, phases=(replace(toys.TINY.phases[0], learning_rate=1.0),))
+    figures = train_mlp(dataset, harmful, init=trained).metadata
+    assert figures["step"] == 0
+    assert figures["metrics"]["rollout_nmse"] == pytest.approx(
+        trained.metadata["metrics"]["rollout_nmse"], 0.01
+    )
+
+
 def test_constant_columns_and_short_episodes_train():
     def awkward(data):
         jitter = 1e-7 * np.random.default_rng(0).normal(size=len(data.states))

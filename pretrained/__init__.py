@@ -1,0 +1,1 @@
+"""Trained exports, as package data. `bridge.pretrained(name)` gives their paths."""

@@ -1,0 +1,62 @@
+"""The Python examples in docs/ run as written, on freshly simulated episodes."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import bridge
+from jaxwm.cube.collect import collect
+from jaxwm.cube.tasks import TASKS
+from jaxwm.errors import InputError
+from jaxwm.training import recipes
+from tests import toys
+
+
+@pytest.fixture(scope="module")
+def episodes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("docs") / "val.npz"
+    collect(TASKS["cube-single"], 2, path, split="val")
+    return path
+
+
+@pytest.fixture
+def run_page(episodes):
+    def run(name):
+        shutil.copy(episodes, "val.npz")
+        text, names = (toys.ROOT / "docs" / name).read_text(), {}
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+        return names
+
+    return run
+
+
+def test_each_misreading_of_the_output_is_worse_than_predicting_no_change(run_page):
+    page = run_page("pytorch.md")
+    right, *wrong = page["nmse"].values()
+    unchanged = page["x"].diff(dim=0)[page["has_successor"]].square().mean()
+    assert len(wrong) == 3 and min(wrong) > unchanged > 10 * right
+    np.testing.assert_allclose(page["future"][0, 0], page["next_states"][0], atol=1e-5)
+
+
+def test_the_pretrained_model_beats_nothing_changes(run_page):
+    [comparison] = run_page("evaluation.md")["report"]["comparisons"]
+    assert comparison["rollout"]["ratio"] > 100
+
+
+def test_training_from_python(run_page, monkeypatch):
+    monkeypatch.setattr(recipes, "ROLLOUT", toys.TINY)
+    assert run_page("training.md")["future"].shape == (1, 100, 28)
+    assert bridge.load("runs/mine/world_model_best.pt").sizes == (28, 5)
+
+
+def test_own_cart_implementation(run_page):
+    result = run_page("cart.md")["result"]
+    assert (result.own_model, len(result.of("own"))) == ("mine", 4)
+
+
+def test_pretrained_names():
+    assert bridge.load(bridge.pretrained("cube-double-mlp")).sizes == (37, 5)
+    with pytest.raises(InputError, match="choose from cube-double-mlp, cube-single-mlp"):
+        bridge.pretrained("cube")
