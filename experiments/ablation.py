@@ -38,6 +38,7 @@ def variants(recipe: Recipe) -> dict[str, Recipe]:
         "no conditioning": replace(recipe, conditioned=False),
         "no unrolling": in_every_phase(unrolled=False),
         "squared loss": replace(recipe, robust_knee=None),
+        "no swapped cubes": replace(recipe, relabelled=False),
         "no hard windows": in_every_phase(hard_share=0.0),
     }
 

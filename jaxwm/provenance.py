@@ -55,6 +55,7 @@ def provenance_of(model: WorldModel) -> Provenance:
             tuple(Field(**field) for field in schema["fields"]),
             schema["action_size"],
             tuple(Offset(**offset) for offset in schema["offsets"]),
+            tuple(map(tuple, schema["interchangeable"])),
         ),
         trained_on=frozenset(record["trained_on"].split()),
         selected_on=frozenset(record["selected_on"].split()),

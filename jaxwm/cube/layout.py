@@ -29,4 +29,5 @@ def cube_schema(task: CubeTask) -> Schema:
         Offset(f"{body}.position", f"{origin}.position", _CONTACT_DISTANCE)
         for origin, body in combinations(["effector", *cubes], 2)
     )
-    return Schema(tuple(fields), action_size=5, offsets=offsets)
+    bodies = tuple(tuple(f.name for f in fields if f.name.startswith(cube)) for cube in cubes)
+    return Schema(tuple(fields), action_size=5, offsets=offsets, interchangeable=bodies)

@@ -20,6 +20,10 @@ class Normalizer(NamedTuple):
         offset, scale = (low + high) / 2, np.maximum(high - low, MIN_RANGE) / 2
         return cls(offset.astype(np.float32), scale.astype(np.float32))
 
+    def beside(self, other: "Normalizer") -> "Normalizer":
+        """For rows that hold our columns and then `other`'s."""
+        return Normalizer(*map(np.concatenate, zip(self, other, strict=True)))
+
     def normalize(self, raw: Any) -> Any:
         return (raw - self.offset) / self.scale
 

@@ -33,6 +33,7 @@ class Schema:
     fields: tuple[Field, ...]  # in column order
     action_size: int
     offsets: tuple[Offset, ...] = ()
+    interchangeable: tuple[tuple[str, ...], ...] = ()  # the fields of each identical body
 
     @classmethod
     def plain(cls, state_size: int, action_size: int) -> "Schema":

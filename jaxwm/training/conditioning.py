@@ -63,9 +63,7 @@ def unfold(params: Params, conditioning: Conditioning | None) -> Params:
 
 def renormalize(model: MlpModel, state: Normalizer, action: Normalizer) -> Params:
     """Parameters that predict as `model` does, but under other normalisers."""
-    old_parts = zip(model.state_normalizer, model.action_normalizer, strict=True)
-    old = Normalizer(*map(np.concatenate, old_parts))
-    new = Normalizer(*map(np.concatenate, zip(state, action, strict=True)))
+    old, new = model.state_normalizer.beside(model.action_normalizer), state.beside(action)
     gain = model.state_normalizer.scale / state.scale
     change = Conditioning(np.diag(new.scale / old.scale), old.normalize(new.offset), gain)
     return fold(model.params, change)

@@ -26,6 +26,7 @@ from jaxwm.training.loop import Job, Stage, run_job
 from jaxwm.training.losses import MlpData, window_loss
 from jaxwm.training.optimizers import make_optimizer
 from jaxwm.training.recipes import ROLLOUT, Phase, Recipe
+from jaxwm.training.relabelling import relabellings
 from jaxwm.training.run_folder import Export, RunFolder, described
 
 _CACHED_ROWS = 640  # their activations fit a core's L2 cache
@@ -131,14 +132,18 @@ def mlp_job(
 def _prepare_data(dataset: Dataset, recipe: Recipe, normalizers: tuple[Normalizer, ...]) -> MlpData:
     train, size = dataset.train, dataset.train.sizes[0]
     rows = np.concatenate([train.states, train.actions], axis=1)
-    rows -= np.concatenate([normalizer.offset for normalizer in normalizers])
-    rows /= np.concatenate([normalizer.scale for normalizer in normalizers])
+    whole = Normalizer.beside(*normalizers)
+    rows -= whole.offset  # in place, since the data may fill much of the memory
+    rows /= whole.scale
+    table = relabellings(dataset.schema, whole) if recipe.relabelled else None
     if not recipe.conditioned:
-        return MlpData(rows, None)
+        return MlpData(rows, None, table)
     starts = train.window_starts(1)
     sample = starts[:: -(-len(starts) // _STATISTICS_ROWS)]
     steps = rows[sample + 1, :size] - rows[sample, :size]
-    return MlpData(rows, fit_conditioning(rows[sample], steps, dataset.schema, normalizers[0]))
+    return MlpData(
+        rows, fit_conditioning(rows[sample], steps, dataset.schema, normalizers[0]), table
+    )
 
 
 def _stage(

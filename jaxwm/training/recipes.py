@@ -33,11 +33,12 @@ class Recipe:
     name: str
     phases: tuple[Phase, ...]
     optimizer: OptimizerName = "soap"
-    weight_decay: float = 0.0
+    weight_decay: float = 0.02
     clip_norm: float = 1.0
     ema_decay: float = 0.99
     products: Products = "mixed"
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
+    relabelled: bool = True  # also train with the schema's interchangeable bodies swapped
     robust_knee: float | None = 0.01  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
@@ -79,15 +80,16 @@ REFERENCE = Recipe(
     ema_decay=0.999,
     products="bfloat16",
     conditioned=False,
+    relabelled=False,
     robust_knee=None,
 )
 
 ROLLOUT = Recipe(
     "rollout",
     (
-        Phase(1, 2048, 3e-3, updates=10_000, validations=2),
-        Phase(10, 256, 1e-3, updates=10_000, validations=2),
-        Phase(50, 64, 3e-4, updates=10_000, validations=4),
+        Phase(1, 4096, 15e-3, updates=5000),
+        Phase(10, 384, 6e-3, updates=9000, hard_share=0.5, validations=3),
+        Phase(50, 96, 1.5e-3, updates=7000, hard_share=0.5, validations=3),
     ),
     full_length_transitions=1_000_000,
 )

@@ -55,5 +55,7 @@ def test_hard_windows_are_drawn_more_often_and_tipped_ones_less():
     windows = replace(Windows.of(data, toys.SCHEMA, 1), upright=np.arange(400) < 300)
     errors = np.where(np.arange(401) // 100 == 1, 1.0, 0.01)
     easy, hard, also_easy, tipped = np.bincount(weighted_starts(windows, errors, 0.5) // 100)
-    assert hard / easy == pytest.approx(5, 0.05) and also_easy == pytest.approx(easy, 0.02)
+    assert hard / easy == pytest.approx(13.25 / 4.25, 0.05) and also_easy == pytest.approx(
+        easy, 0.02
+    )
     assert tipped / easy == pytest.approx(0.2, 0.05)

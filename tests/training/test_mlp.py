@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jaxwm.cube.layout import cube_schema
+from jaxwm.cube.tasks import TASKS
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
@@ -11,6 +13,7 @@ from jaxwm.models.mlp import advance
 from jaxwm.training.conditioning import fit_conditioning, fold
 from jaxwm.training.mlp import mlp_job, train_mlp
 from jaxwm.training.recipes import REFERENCE
+from jaxwm.training.relabelling import relabel, relabellings
 from tests import toys
 
 
@@ -44,6 +47,16 @@ def test_fine_tuning_starts_from_the_exports_predictions(dataset, recipe):
     )
     with pytest.raises(InputError, match="fine-tune has states of 4"):
         mlp_job(dataset, recipe, init=toys.random_mlp(4))
+
+
+def test_relabelling_swaps_the_cubes_raw_columns():
+    raw = np.random.default_rng(0).normal(np.arange(42), np.arange(1, 43), (5, 42))
+    normalizer = Normalizer.fit(raw)
+    table = relabellings(cube_schema(TASKS["cube-double"]), normalizer)
+    windows = np.float32([normalizer.normalize(raw)] * 2)
+    same, swapped = normalizer.denormalize(relabel(windows, np.array([6, 7]), table))
+    np.testing.assert_allclose(same, raw, atol=1e-4)
+    np.testing.assert_allclose(swapped, raw[:, np.r_[:19, 28:37, 19:28, 37:42]], atol=1e-4)
 
 
 def test_fine_tuning_never_returns_a_model_worse_than_its_start(dataset, trained):
