@@ -13,15 +13,22 @@ from jax.sharding import PartitionSpec
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
 from jaxwm.cart.models import FunctionModel
 from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
-from jaxwm.devices import BATCH_AXIS, compile_sharded, local_mesh
+from jaxwm.devices import BATCH_AXIS, compile_sharded, local_mesh, replicate
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 
-_STARTS_PER_SEARCH = 256  # their candidates stay in a core's cache
+_STARTS_PER_SEARCH = 512  # their candidates stay in a core's cache
 
 
 def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
     """Search `horizon` forces ahead in `model`, apply the first, and search again."""
+
+    @functools.cache
+    def placed(sharded: bool) -> WorldModel:
+        on_devices: WorldModel = (
+            replicate(model, local_mesh()) if sharded else jax.device_put(model)
+        )
+        return on_devices
 
     def control(states: np.ndarray) -> Decision:
         count = len(states)
@@ -31,7 +38,7 @@ def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
         searches = devices * -(-count // (devices * _STARTS_PER_SEARCH))
         batches = np.resize(states, (searches, -(-count // searches), 2))
         with jax.enable_x64():  # float32 would break near-ties between forces differently
-            results = _compiled(horizon, beam_width, sharded)(model, batches)
+            results = _compiled(horizon, beam_width, sharded)(placed(sharded), batches)
         return Decision(*np.asarray(results).reshape(-1, 2)[:count].T)
 
     return control

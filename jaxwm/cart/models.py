@@ -47,7 +47,8 @@ class RegressionModel(WorldModel):
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
         terms = _terms(carry[0], carry[1], action[:, 0])
         x, v = (sum(term * self.weights[i, out] for i, term in enumerate(terms)) for out in (0, 1))
-        return (x, v), Prediction(jnp.stack([x, v], axis=-1))
+        # Unlike a stack, this fuses with whoever takes the columns apart again.
+        return (x, v), Prediction(jnp.where(np.array([True, False]), x[:, None], v[:, None]))
 
 
 def fit_regression(data: Transitions, *, quadratic: bool = False) -> RegressionModel:

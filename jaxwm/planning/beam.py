@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 
 MANY_STARTS = 120
-# Up to this many candidates, comparing every pair is quicker than sorting.
-_PAIRWISE_LIMIT = 128
+_INDEX_MASK = 63
 
 
 class Expansion(NamedTuple):
@@ -91,7 +90,7 @@ def beam_search(
             cheapest = _Ending(ended.min(axis=0), level, ended.argmin(axis=0).astype(jnp.int32))
             ending = _where(cheapest.rank < ending.rank, cheapest, ending)
             ranks = jnp.where(finished, jnp.inf, ranks)
-        picks = _lowest(ranks, keep, pairwise=many and len(ranks) <= _PAIRWISE_LIMIT)
+        picks = _lowest(ranks, keep, many)
         candidates = _Beam(jax.tree.map(_flatten, grown.node), _flatten(child_keys), ranks)
         return (jax.tree.map(lambda leaf: _gather(leaf, picks), candidates), ending, calls), picks
 
@@ -126,21 +125,25 @@ def beam_search(
     return Plan(path.T, jnp.where(best.rank < not_finite, best.rank, jnp.inf), finished, calls)
 
 
-def _lowest(ranks: jax.Array, width: int, pairwise: bool) -> jax.Array:
+def _lowest(ranks: jax.Array, width: int, many: bool) -> jax.Array:
     """[M, N] -> [width, N] indices of the lowest ranks, in order, with ties by index."""
-    if not pairwise:
+    if not many or ranks.dtype != jnp.float64 or len(ranks) > _INDEX_MASK + 1:
         return jnp.argsort(ranks, axis=0, stable=True)[:width].astype(jnp.int32)
-    if width == 1:
-        return ranks.argmin(axis=0, keepdims=True).astype(jnp.int32)
-    index = jnp.arange(len(ranks), dtype=jnp.int32)[:, None]
-    place = sum(
-        jnp.where(other < index, ranks[other] <= ranks, ranks[other] < ranks).astype(jnp.int32)
-        for other in range(len(ranks))
-    )
-    place = jax.lax.optimization_barrier(place)
-    slots = index[:width]
-    found = (jnp.where(place[other] == slots, jnp.int32(other), 0) for other in range(len(ranks)))
-    return functools.reduce(jnp.add, found)
+    # XLA sorts one start at a time, but minima vectorise over the starts. Each rank becomes an
+    # integer of the same order, whose last bits (1e-14 of its value) give way to its index.
+    bits, limits = ranks.view(jnp.int64), jnp.iinfo(jnp.int64)
+    ordered = jnp.where(bits < 0, -(bits & limits.max), bits)
+    keys = (ordered & ~_INDEX_MASK) | jnp.arange(len(ranks))[:, None]
+
+    def lowest_above(last: jax.Array) -> jax.Array:
+        rows = (keys[index] for index in range(len(keys)))  # row by row, it fuses into one loop
+        return functools.reduce(
+            jnp.minimum, (jnp.where(row > last, row, limits.max) for row in rows)
+        )
+
+    first = functools.reduce(jnp.minimum, keys)
+    last, earlier = jax.lax.scan(lambda key, _: (lowest_above(key), key), first, length=width - 1)
+    return (jnp.concatenate([earlier, last[None]]) & _INDEX_MASK).astype(jnp.int32)
 
 
 def _trace_back(picks: jax.Array, ending: _Ending, choices: int) -> jax.Array:
@@ -161,7 +164,8 @@ def _flatten(leaf: jax.Array) -> jax.Array:
 
 def _gather(leaf: jax.Array, picks: jax.Array) -> jax.Array:
     """[M, N, ...] and [W, N] -> [W, N, ...]."""
-    return leaf.at[picks, jnp.arange(picks.shape[1])].get(mode="promise_in_bounds")
+    flat = picks * picks.shape[1] + jnp.arange(picks.shape[1], dtype=jnp.int32)
+    return _flatten(leaf).at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _where(condition: jax.Array, yes: _Ending, no: _Ending) -> _Ending:

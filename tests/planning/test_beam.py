@@ -84,8 +84,10 @@ def test_a_narrow_beam_equals_a_plain_one_ties_included(seed, width):
 def test_the_path_for_many_starts_gives_the_same_plans(seed):
     tables = random_tables(seed)
     tables = tables._replace(cost=np.where(tables.cost > 1, np.nan, tables.cost.round()))
-    many = jax.tree.map(lambda leaf: leaf[:NODES], search_tables(tables, 4, MANY_STARTS))
-    chex.assert_trees_all_equal(many, search_tables(tables, 4))
+    with jax.enable_x64():
+        tables = tables._replace(cost=np.float64(tables.cost))
+        many, few = jax.device_get([search_tables(tables, 4, n) for n in (MANY_STARTS, NODES)])
+    chex.assert_trees_all_equal(jax.tree.map(lambda leaf: leaf[:NODES], many), few)
 
 
 @pytest.mark.parametrize("width", [4, CHOICES**DEPTH])
