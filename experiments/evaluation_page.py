@@ -28,7 +28,10 @@ def publish(
     trained = [model for model in report["models"] if "examples" in model]
     sections = [
         Section("What was measured", [_scope(data), *map(Callout, notes), _DEFINITIONS]),
-        Section("Rollout error", [rollout, horizon_plot(report), _spread_table(report)]),
+        Section(
+            "Rollout error",
+            [rollout, horizon_plot(report), _spread_table(report), _range_table(report)],
+        ),
         Section("One-step error", [one_step]),
         Section("Paired comparisons", [ratios]),
         Section("Where the error is", [_field_table(report), *_physical_tables(report)]),
@@ -128,6 +131,14 @@ def _spread_table(report: Report) -> Table:
     ]
     title = "What the mean of only 32 windows, as in the published study, could read"
     return Table(title, ("model", "5th percentile", "95th percentile"), rows)
+
+
+def _range_table(report: Report) -> Table:
+    rows = [
+        (model["name"], number(model["rollout"]["largest_state"])) for model in report["models"]
+    ]
+    title = "How far predictions stray (the normaliser's data reaches 1)"
+    return Table(title, ("model", "largest normalised value"), rows)
 
 
 def _field_table(report: Report) -> Table:

@@ -60,6 +60,7 @@ def plot_grid(rows: int, columns: int, height: float = 3.2, **options: Any) -> t
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing, **options)
     for axis in axes.flat:
         axis.spines[["top", "right"]].set_visible(False)
+        axis.grid(axis="y", color="0.93")
     return figure, axes
 
 

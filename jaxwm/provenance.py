@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from jaxwm.data.dataset import Dataset
-from jaxwm.data.schema import Field, Offset, Schema
+from jaxwm.data.schema import Schema
 from jaxwm.models.base import WorldModel
 
 _MARK = {"producer": "jaxwm", "version": 1}
@@ -44,23 +44,18 @@ def training_metadata(
 
 
 def provenance_of(model: WorldModel) -> Provenance:
-    record, schema = model.metadata.get("trajectory_metadata"), model.metadata.get("schema")
-    if not (_is_ours(record) and _is_ours(schema)):
+    import pydantic
+
+    try:
+        record, schema = model.metadata["trajectory_metadata"], model.metadata["schema"]
+        if not (_MARK.items() <= record.items() and _MARK.items() <= schema.items()):
+            return Provenance()
+        return Provenance(
+            dataset=record["name"],
+            source=record["source"],
+            schema=pydantic.TypeAdapter(Schema).validate_python(schema),
+            trained_on=frozenset(record["trained_on"].split()),
+            selected_on=frozenset(record["selected_on"].split()),
+        )
+    except (AttributeError, KeyError, ValueError):  # these entries may hold anything
         return Provenance()
-    assert record is not None and schema is not None
-    return Provenance(
-        dataset=record["name"],
-        source=record["source"],
-        schema=Schema(
-            tuple(Field(**field) for field in schema["fields"]),
-            schema["action_size"],
-            tuple(Offset(**offset) for offset in schema["offsets"]),
-            tuple(map(tuple, schema["interchangeable"])),
-        ),
-        trained_on=frozenset(record["trained_on"].split()),
-        selected_on=frozenset(record["selected_on"].split()),
-    )
-
-
-def _is_ours(entry: Any) -> bool:
-    return isinstance(entry, dict) and all(entry.get(key) == _MARK[key] for key in _MARK)

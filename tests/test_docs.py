@@ -9,6 +9,7 @@ import pytest
 import bridge
 from jaxwm.cube.collect import collect
 from jaxwm.cube.tasks import TASKS
+from jaxwm.data.npz import read_trajectories
 from jaxwm.errors import InputError
 from jaxwm.training import recipes
 from tests import toys
@@ -43,6 +44,14 @@ def test_each_misreading_of_the_output_is_worse_than_predicting_no_change(run_pa
 def test_the_pretrained_model_beats_nothing_changes(run_page):
     [comparison] = run_page("evaluation.md")["report"]["comparisons"]
     assert comparison["rollout"]["ratio"] > 100
+
+
+def test_the_pretrained_model_stays_near_the_data_for_1000_steps(episodes):
+    model, data = bridge.load(bridge.pretrained("cube-single-mlp")), read_trajectories(episodes)
+    actions = data.actions.reshape(2, 1001, 5)[:, :1000]
+    for starts in ([0, 1001], [1500, 500]):  # the second pair does not belong to the actions
+        states = model.rollout(data.states[starts], actions)
+        assert np.abs(model.state_normalizer.normalize(states)).max() < 3
 
 
 def test_training_from_python(run_page, monkeypatch):

@@ -86,7 +86,7 @@ def evaluate(
         data.schema.check(model.sizes, name)
     transitions = Windows.of(data.episodes, data.schema, 1)
     windows = Windows.of(data.episodes, data.schema, horizon, max_windows)
-    score = partial(score_windows, scale=data.normalizer.scale, mesh=local_mesh(), seed=seed)
+    score = partial(score_windows, normalizer=data.normalizer, mesh=local_mesh(), seed=seed)
 
     entries, means = [], {}
     for name, model in {**models, BASELINE: Unchanged(data.schema.sizes)}.items():
@@ -94,6 +94,7 @@ def evaluate(
         scores = score(model, windows, on_progress=partial(progress.advance, f"Scoring {name}"))
         rollout, rollout_means = _section(scores, windows)
         rollout["spread_of_32_windows"] = small_sample_spread(scores.by_window)
+        rollout["largest_state"] = scores.largest_state
         rollout["by_step"] = dict(zip(("all", "upright"), scores.by_step.tolist(), strict=True))
         entry: dict[str, Any] = {"name": name, "one_step": one_step, "rollout": rollout}
         if name != BASELINE:

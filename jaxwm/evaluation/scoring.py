@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.devices import BATCH_AXIS, compile_sharded, on_cpu, replicate
@@ -51,41 +52,43 @@ class Scores(NamedTuple):
     by_step: np.ndarray  # [2, T] mean over all windows, then over upright ones
     by_column: np.ndarray  # [2, S] likewise
     physical: dict[str, np.ndarray]  # field -> [W] millimetres or degrees, at the last step
+    largest_state: float  # of any predicted number; the normaliser's own data reaches 1
 
 
 def score_windows(
     model: WorldModel,
     windows: Windows,
-    scale: np.ndarray,
+    normalizer: Normalizer,
     mesh: Mesh,
     seed: int = 0,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Scores:
-    """Score open-loop rollouts against the truth, with errors divided by `scale` [S]."""
+    """Score open-loop rollouts against the truth, in the space of `normalizer`."""
     data, total = windows.data, len(windows.starts)
     # On a CPU: few enough windows to stay in cache, and enough work to hide the call.
     per_device = max(256, 4096 // windows.horizon) if on_cpu(mesh) else 4096
     chunk = mesh.size * min(per_device, -(-total // mesh.size))
-    constants = replicate((model, data.states, data.actions, scale, np.uint32(seed)), mesh)
+    constants = replicate((model, data.states, data.actions, normalizer, np.uint32(seed)), mesh)
     kernel = _kernel(mesh, windows.horizon)
 
     def launch(first: int) -> Any:
         with jax.enable_x64():  # for the sums only: the model's arrays stay float32
             return kernel(*constants, np.resize(windows.starts[first : first + chunk], chunk))
 
-    by_window, physical = [], []
-    sums = np.zeros((2, windows.horizon + len(scale)))
+    by_window, physical, reaches = [], [], []
+    sums = np.zeros((2, windows.horizon + data.sizes[0]))
     pending = launch(0)
     for first in range(0, total, chunk):
         starts, upright = (
             part[first : first + chunk] for part in (windows.starts, windows.upright)
         )
         results, pending = pending, launch(first + chunk) if first + chunk < total else None
-        by_step, by_column, last = (np.asarray(part)[: len(starts)] for part in results)
+        by_step, by_column, last, reach = (np.asarray(part)[: len(starts)] for part in results)
         both = np.concatenate([by_step, by_column], axis=1)
         both[np.isnan(both)] = np.inf
         by_window.append(both[:, : windows.horizon].mean(axis=1))
         sums += both.sum(axis=0), both[upright].sum(axis=0)
+        reaches.append(reach.max())
         truth = data.states[starts + windows.horizon]
         physical.append(physical_errors(last, truth, windows.schema))
         on_progress(first + len(starts), total)
@@ -94,7 +97,9 @@ def score_windows(
         means = sums / [[total], [windows.upright.sum()]]
     by_field = {name: np.concatenate([part[name] for part in physical]) for name in physical[0]}
     step_means, column_means = np.hsplit(means, [windows.horizon])
-    return Scores(np.concatenate(by_window), step_means, column_means, by_field)
+    finite = np.isfinite(sums).all() and np.isfinite(reaches).all()
+    largest = float(max(reaches)) if finite else np.inf
+    return Scores(np.concatenate(by_window), step_means, column_means, by_field, largest)
 
 
 @functools.cache
@@ -103,15 +108,16 @@ def _kernel(mesh: Mesh, horizon: int) -> Callable[..., Any]:
         model: WorldModel,
         states: jax.Array,
         actions: jax.Array,
-        scale: jax.Array,
+        normalizer: Normalizer,
         seed: jax.Array,
         starts: jax.Array,
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+    ) -> tuple[jax.Array, ...]:
         noise = window_noise(seed, starts, horizon, model.noise_shape)
         predicted = model.predict(states[starts], cut_windows(actions, starts, horizon), noise)
         truth = cut_windows(states, starts + 1, horizon)
-        squared = jnp.square((predicted.astype(jnp.float64) - truth) / scale)
-        return squared.mean(axis=2), squared.mean(axis=1), predicted[:, -1]
+        squared = jnp.square((predicted.astype(jnp.float64) - truth) / normalizer.scale)
+        reach = jnp.abs(normalizer.normalize(predicted)).max(axis=(1, 2))
+        return squared.mean(axis=2), squared.mean(axis=1), predicted[:, -1], reach
 
     whole, shared_out = PartitionSpec(), PartitionSpec(BATCH_AXIS)
     return compile_sharded(errors, mesh, (*[whole] * 5, shared_out), shared_out)

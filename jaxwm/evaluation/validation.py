@@ -26,10 +26,8 @@ def make_validator(
     windows = Windows.of(data, schema, HORIZON, ROLLOUT_WINDOWS)
 
     def errors(model: WorldModel) -> tuple[float, np.ndarray]:
-        one_step = score_windows(model, transitions, normalizer.scale, mesh).by_window
-        return float(one_step.mean()), score_windows(
-            model, windows, normalizer.scale, mesh
-        ).by_window
+        one_step = score_windows(model, transitions, normalizer, mesh).by_window
+        return float(one_step.mean()), score_windows(model, windows, normalizer, mesh).by_window
 
     baseline = functools.cache(lambda: errors(Unchanged(data.sizes)))
 

@@ -6,6 +6,7 @@ Most logged steps are free motion, which is learned early; the drift comes from 
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.evaluation.physical import tipped_rows
@@ -24,10 +25,11 @@ def row_errors(model: MlpModel, data: Trajectories, schema: Schema, mesh: Mesh) 
     """
     poses = [field.kind in ("position", "heading", "quaternion") for field in schema.fields]
     counted = np.repeat(poses, [field.size for field in schema.fields]) | (not any(poses))
-    scale = np.where(counted, model.state_normalizer.scale, np.inf)
+    offset, scale = model.state_normalizer
+    poses_only = Normalizer(offset, np.where(counted, scale, np.inf))
     steps = Windows.of(data, Schema.plain(*data.sizes), 1)
     errors = np.zeros(len(data.states))
-    errors[steps.starts] = score_windows(model, steps, scale, mesh).by_window
+    errors[steps.starts] = score_windows(model, steps, poses_only, mesh).by_window
     errors[tipped_rows(data.states, schema)] = np.median(errors)
     return np.sqrt(errors).clip(1e-9, MAX_ERROR)
 

@@ -51,6 +51,8 @@ def test_figures_equal_a_direct_calculation_under_the_datasets_normaliser(
             assert figures["median"] == pytest.approx(np.median(errors.mean((1, 2))), 1e-5)
             assert figures["by_field"]["speed"]["all"] == pytest.approx(errors[..., 1].mean(), 1e-5)
             if key == "rollout":
+                largest = np.abs(data.normalizer.normalize(predicted)).max()
+                assert figures["largest_state"] == pytest.approx(largest, 1e-5)
                 assert figures["by_step"]["all"] == pytest.approx(errors.mean((0, 2)), 1e-5)
 
 
