@@ -41,9 +41,12 @@ def test_each_misreading_of_the_output_is_worse_than_predicting_no_change(run_pa
     np.testing.assert_allclose(page["future"][0, 0], page["next_states"][0], atol=1e-5)
 
 
-def test_the_pretrained_model_beats_nothing_changes(run_page):
-    [comparison] = run_page("evaluation.md")["report"]["comparisons"]
-    assert comparison["rollout"]["ratio"] > 100
+def test_the_pretrained_model_finds_the_cube_after_100_steps(run_page):
+    ours, unchanged = (
+        model["rollout"]["by_field"]["cube0.position"]["last_step"]["median"]
+        for model in run_page("evaluation.md")["report"]["models"]
+    )
+    assert ours < 10 and unchanged > 100  # millimetres
 
 
 def test_the_pretrained_model_stays_near_the_data_for_1000_steps(episodes):

@@ -46,7 +46,10 @@ class RegressionModel(WorldModel):
 
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
         terms = _terms(carry[0], carry[1], action[:, 0])
-        x, v = (sum(term * self.weights[i, out] for i, term in enumerate(terms)) for out in (0, 1))
+        x, v = (
+            jnp.asarray(sum(term * self.weights[index, column] for index, term in enumerate(terms)))
+            for column in (0, 1)
+        )
         # Unlike a stack, this fuses with whoever takes the columns apart again.
         return (x, v), Prediction(jnp.where(np.array([True, False]), x[:, None], v[:, None]))
 

@@ -47,7 +47,7 @@ def test_the_rollout_recipe_shortens_for_small_data_only():
     def length(transitions):
         return sum(phase.updates for phase in ROLLOUT.for_data(transitions).phases)
 
-    assert 0 < length(10) < length(10**4) < length(10**6) == length(10**7)
+    assert 0 < length(10) < length(10**5) < length(10**6) == length(10**7)
 
 
 def test_hard_windows_are_drawn_more_often_and_tipped_ones_less():
