@@ -19,7 +19,7 @@ class Options:
     source: SourceChoice = "auto"
     """auto: the official files if they can be had, otherwise simulated data."""
     length: float = 0.1
-    """Each variant makes this share of the recipe's updates."""
+    """Each variant does this share of the recipe's work."""
     seed: int = 0
     """The same for every variant."""
     out: Path = Path("runs/ablation")

@@ -32,7 +32,7 @@ class Options:
     products: Products | None = None
     """Precision of the matrix products in training. Default: the recipe's."""
     length: float = 1.0
-    """Make this many times the recipe's updates."""
+    """Do this many times the recipe's work."""
     init: Path | None = None
     """An export to fine-tune."""
     source: SourceChoice = "auto"

@@ -21,3 +21,6 @@ class Unchanged(WorldModel):
 
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
         return carry, Prediction(carry)
+
+    def unroll(self, carry: Carry, actions: jax.Array, noise: jax.Array) -> Prediction:
+        return Prediction(carry[:, None].repeat(actions.shape[1], axis=1))

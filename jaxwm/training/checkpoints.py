@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from orbax.checkpoint import v1 as orbax
 
 from jaxwm.files import sha256, write_text
 
@@ -16,6 +15,8 @@ KEEP = 2
 
 def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any]) -> None:
     """Store a tree of arrays and JSON `notes`, then drop all but the `KEEP` newest checkpoints."""
+    from orbax.checkpoint import v1 as orbax  # slow to import, and evaluation never needs it
+
     path = folder.resolve() / f"{step:09d}"
     if path.exists():  # left by a save that was cut short, or found damaged
         shutil.rmtree(path)
@@ -38,6 +39,8 @@ def is_intact(path: Path) -> bool:
 
 
 def load_checkpoint(path: Path) -> tuple[Any, dict[str, Any]]:
+    from orbax.checkpoint import v1 as orbax
+
     return orbax.load(path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
 
 

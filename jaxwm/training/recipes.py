@@ -1,11 +1,13 @@
 """Recipes are plain data: a run folder stores one, and `dataclasses.replace` makes a variant."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from jaxwm.errors import InputError
 
 MAX_LENGTH = 1000
+_UPDATES_EXPONENT = 0.7
 MIN_UPDATES = 1000  # however small the data, fewer leave the network unfitted
 OptimizerName = Literal["adamw", "soap"]
 RecipeName = Literal["rollout", "reference", "quick"]
@@ -44,23 +46,28 @@ class Recipe:
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
 
     def scaled(self, length: float) -> "Recipe":
-        """The same recipe with `length` times as many updates in each phase."""
+        """The same recipe with `length` times the work: mostly in updates, partly in batch size."""
         if length == 1:
             return self
         if any(phase.epochs for phase in self.phases):
             raise InputError(f"the {self.name} recipe counts epochs, so its length is fixed")
         if not 0 < length <= MAX_LENGTH:
             raise InputError(f"the length must be above 0 and at most {MAX_LENGTH}, not {length}")
-        phases = (replace(p, updates=max(1, round(p.updates * length))) for p in self.phases)
+        # A short run needs many small updates more than it needs a few accurate ones.
+        updates, batch = length**_UPDATES_EXPONENT, length ** (1 - _UPDATES_EXPONENT)
+        phases = (
+            replace(p, updates=math.ceil(p.updates * updates), batch=math.ceil(p.batch * batch))
+            for p in self.phases
+        )
         # The average must span the same share of the run, or it would keep the first weights.
-        return replace(self, phases=tuple(phases), ema_decay=self.ema_decay ** (1 / length))
+        return replace(self, phases=tuple(phases), ema_decay=self.ema_decay ** (1 / updates))
 
     def for_data(self, transitions: int) -> "Recipe":
         """Shorten the phases for a small dataset, which a full run would only memorise."""
         if transitions >= self.full_length_transitions:
             return self
         share = (transitions / self.full_length_transitions) ** 0.75
-        floor = MIN_UPDATES / sum(phase.updates for phase in self.phases)
+        floor = (MIN_UPDATES / sum(p.updates for p in self.phases)) ** (1 / _UPDATES_EXPONENT)
         return self.scaled(min(1, max(share, floor)))
 
     def for_fine_tuning(self) -> "Recipe":
