@@ -8,6 +8,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 BATCH_AXIS = "batch"
+# XLA stops at 256-bit vectors by default, which doubles the time of elementwise work.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 def local_mesh() -> Mesh:
@@ -32,5 +34,4 @@ def compile_sharded(
     sharded = jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
     )
-    # XLA stops at 256-bit vectors by default, which doubles the time of the activations.
-    return jax.jit(sharded, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    return jax.jit(sharded, compiler_options=COMPILER_OPTIONS)

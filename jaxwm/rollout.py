@@ -26,6 +26,8 @@ def cut_windows(rows: jax.Array, starts: jax.Array, length: int) -> jax.Array:
 
 def window_noise(seed: Any, windows: Any, horizon: int, shape: tuple[int, ...]) -> jax.Array:
     """Standard normal [B, horizon, *shape], keyed by window number [B], not by batch position."""
+    if 0 in shape:  # a deterministic model, which should not wait for the generator to compile
+        return jnp.zeros((len(windows), horizon, *shape), jnp.float32)
 
     def draw(window: jax.Array) -> jax.Array:
         key = jax.random.fold_in(jax.random.key(seed), window)

@@ -1,58 +1,43 @@
 """The planner and the feedback controller. Each sees the observed state and nothing else."""
 
 import functools
-from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
-from jaxwm.cart.models import FunctionModel
 from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
-from jaxwm.devices import BATCH_AXIS, compile_sharded, local_mesh, replicate
+from jaxwm.devices import COMPILER_OPTIONS
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 
-_STARTS_PER_SEARCH = 512  # their candidates stay in a core's cache
+_STARTS_PER_SEARCH = 1024  # their candidates stay in a core's cache
 
 
 def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
     """Search `horizon` forces ahead in `model`, apply the first, and search again."""
 
-    @functools.cache
-    def placed(sharded: bool) -> WorldModel:
-        on_devices: WorldModel = (
-            replicate(model, local_mesh()) if sharded else jax.device_put(model)
-        )
-        return on_devices
+    # float32 would break near-ties between forces differently from the evaluator's float64.
+    with jax.enable_x64():
+        on_device = jax.device_put(model)
 
     def control(states: np.ndarray) -> Decision:
-        count = len(states)
-        # A user's function is called from one thread only.
-        sharded = count > _STARTS_PER_SEARCH and not isinstance(model, FunctionModel)
-        devices = jax.local_device_count() if sharded else 1
-        searches = devices * -(-count // (devices * _STARTS_PER_SEARCH))
-        batches = np.resize(states, (searches, -(-count // searches), 2))
-        with jax.enable_x64():  # float32 would break near-ties between forces differently
-            results = _compiled(horizon, beam_width, sharded)(placed(sharded), batches)
-        return Decision(*np.asarray(results).reshape(-1, 2)[:count].T)
+        with jax.enable_x64():
+            return Decision(*np.asarray(_search_all(on_device, states, horizon, beam_width)).T)
 
     return control
 
 
-@functools.cache
-def _compiled(horizon: int, width: int, sharded: bool) -> Callable[..., Any]:
-    def search_all(model: WorldModel, batches: jax.Array) -> jax.Array:
-        return jax.lax.map(lambda states: _search(model, states, horizon, width), batches)
-
-    if not sharded:
-        return jax.jit(search_all)
-    shared_out = PartitionSpec(BATCH_AXIS)
-    return compile_sharded(search_all, local_mesh(), (PartitionSpec(), shared_out), shared_out)
+@functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=COMPILER_OPTIONS)
+def _search_all(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:
+    count = len(states)
+    searches = -(-count // _STARTS_PER_SEARCH)
+    batches = jnp.pad(states, ((0, -count % searches), (0, 0))).reshape(searches, -1, 2)
+    results = jax.lax.map(lambda batch: _search(model, batch, horizon, width), batches)
+    return results.reshape(-1, 2)[:count]
 
 
 def _search(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:

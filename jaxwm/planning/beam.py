@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 class _Beam(NamedTuple):
     nodes: Any  # leaves [W, N, ...]; starts come last so that the search vectorises over them
     keys: jax.Array  # [W, N]
-    ranks: jax.Array  # [W, N] path cost; the largest float if not finite, and infinite for padding
+    ranks: jax.Array  # [W, N] path cost; huge if not finite, and infinite for padding
 
 
 class _Ending(NamedTuple):
@@ -64,7 +64,7 @@ def beam_search(
     keys = jnp.broadcast_to(jax.random.key(0), count) if keys is None else keys
     probe = jax.eval_shape(expand, jax.tree.map(lambda leaf: leaf[0], roots), 0, keys[0])
     dtype = jnp.result_type(probe.cost, jnp.float32)
-    not_finite = jnp.finfo(dtype).max
+    not_finite = 2.0 ** (jnp.finfo(dtype).maxexp - 1)  # huge, and exact under any rounding
 
     def child(node: Any, key: jax.Array, choice: jax.Array) -> tuple[Expansion, jax.Array]:
         own_key, next_key = jax.random.split(jax.random.fold_in(key, choice))
@@ -79,9 +79,8 @@ def beam_search(
         real = beam.ranks[:, None] < jnp.inf
         calls += jnp.where(real, grown.model_calls, 0).sum(axis=(0, 1), dtype=jnp.int32)
         costs = beam.ranks[:, None] + grown.cost.astype(dtype)
-        ranks = jnp.where(
-            jnp.isfinite(costs) & (beam.ranks[:, None] < not_finite), costs, not_finite
-        )
+        finite = (jnp.abs(costs) < not_finite) & (beam.ranks[:, None] < not_finite)
+        ranks = jnp.where(finite, costs, not_finite)
         ranks = _flatten(jnp.where(real & grown.valid, ranks, jnp.inf))
         if grown.finished is not None:
             # A finished path leaves the beam, where cheaper unfinished ones could crowd it out.
@@ -90,9 +89,9 @@ def beam_search(
             cheapest = _Ending(ended.min(axis=0), level, ended.argmin(axis=0).astype(jnp.int32))
             ending = _where(cheapest.rank < ending.rank, cheapest, ending)
             ranks = jnp.where(finished, jnp.inf, ranks)
-        picks = _lowest(ranks, keep, many)
-        candidates = _Beam(jax.tree.map(_flatten, grown.node), _flatten(child_keys), ranks)
-        return (jax.tree.map(lambda leaf: _gather(leaf, picks), candidates), ending, calls), picks
+        picks, ranks = _lowest(ranks, keep, many)
+        kept = jax.tree.map(lambda leaf: _gather(_flatten(leaf), picks), (grown.node, child_keys))
+        return (_Beam(kept[0], kept[1], ranks), ending, calls), picks
 
     # Many starts repay a longer compilation: the beam is then no wider than each level needs.
     many = count >= MANY_STARTS
@@ -125,15 +124,15 @@ def beam_search(
     return Plan(path.T, jnp.where(best.rank < not_finite, best.rank, jnp.inf), finished, calls)
 
 
-def _lowest(ranks: jax.Array, width: int, many: bool) -> jax.Array:
-    """[M, N] -> [width, N] indices of the lowest ranks, in order, with ties by index."""
+def _lowest(ranks: jax.Array, width: int, many: bool) -> tuple[jax.Array, jax.Array]:
+    """[M, N] -> indices and values [width, N] of the lowest ranks, in order, with ties by index."""
     if not many or ranks.dtype != jnp.float64 or len(ranks) > _INDEX_MASK + 1:
-        return jnp.argsort(ranks, axis=0, stable=True)[:width].astype(jnp.int32)
+        picks = jnp.argsort(ranks, axis=0, stable=True)[:width].astype(jnp.int32)
+        return picks, _gather(ranks, picks)
     # XLA sorts one start at a time, but minima vectorise over the starts. Each rank becomes an
     # integer of the same order, whose last bits (1e-14 of its value) give way to its index.
-    bits, limits = ranks.view(jnp.int64), jnp.iinfo(jnp.int64)
-    ordered = jnp.where(bits < 0, -(bits & limits.max), bits)
-    keys = (ordered & ~_INDEX_MASK) | jnp.arange(len(ranks))[:, None]
+    limits = jnp.iinfo(jnp.int64)
+    keys = (_sign_flipped(ranks.view(jnp.int64)) & ~_INDEX_MASK) | jnp.arange(len(ranks))[:, None]
 
     def lowest_above(last: jax.Array) -> jax.Array:
         rows = (keys[index] for index in range(len(keys)))  # row by row, it fuses into one loop
@@ -143,7 +142,14 @@ def _lowest(ranks: jax.Array, width: int, many: bool) -> jax.Array:
 
     first = functools.reduce(jnp.minimum, keys)
     last, earlier = jax.lax.scan(lambda key, _: (lowest_above(key), key), first, length=width - 1)
-    return (jnp.concatenate([earlier, last[None]]) & _INDEX_MASK).astype(jnp.int32)
+    lowest = jnp.concatenate([earlier, last[None]])
+    values = _sign_flipped(lowest & ~_INDEX_MASK).view(jnp.float64)
+    return (lowest & _INDEX_MASK).astype(jnp.int32), values
+
+
+def _sign_flipped(bits: jax.Array) -> jax.Array:
+    """A float's bits to an integer of the same order, and back."""
+    return jnp.where(bits < 0, jnp.iinfo(jnp.int64).min - bits, bits)
 
 
 def _trace_back(picks: jax.Array, ending: _Ending, choices: int) -> jax.Array:

@@ -76,7 +76,7 @@ def test_two_starts_by_two_worlds_with_calls_counted_and_no_refit(result):
 
 
 def test_the_planner_takes_the_same_actions_as_both_baselines():
-    model, states = fit_model(DEFAULT), np.random.default_rng(0).uniform(-1, 1, (601, 2))
+    model, states = fit_model(DEFAULT), np.random.default_rng(0).uniform(-1, 1, (1101, 2))
     forces = controllers.planner(model, 6, 8)(states).forces
     assert len(set(forces)) == 5
     np.testing.assert_array_equal(forces, baselines.plan_in_numpy(model.weights, states, 6, 8))
