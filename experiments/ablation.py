@@ -18,7 +18,7 @@ class Options:
     """A cube task."""
     source: SourceChoice = "auto"
     """auto: the official files if they can be had, otherwise simulated data."""
-    length: float = 0.1
+    length: float = 0.05
     """Each variant does this share of the recipe's work."""
     seed: int = 0
     """The same for every variant."""
