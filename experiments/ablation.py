@@ -30,11 +30,15 @@ def variants(recipe: Recipe) -> dict[str, Recipe]:
     def in_every_phase(**change: Any) -> Recipe:
         return replace(recipe, phases=tuple(replace(phase, **change) for phase in recipe.phases))
 
-    slower = tuple(replace(p, learning_rate=p.learning_rate / 3) for p in recipe.phases)
+    def adamw(factor: float) -> Recipe:
+        phases = (replace(p, learning_rate=p.learning_rate * factor) for p in recipe.phases)
+        return replace(recipe, optimizer="adamw", phases=tuple(phases))
+
     return {
         "whole recipe": recipe,
-        "AdamW": replace(recipe, optimizer="adamw"),
-        "AdamW, a third of the rate": replace(recipe, optimizer="adamw", phases=slower),
+        "AdamW": adamw(1),
+        "AdamW, a third of the rate": adamw(1 / 3),
+        "AdamW, three times the rate": adamw(3),
         "no conditioning": replace(recipe, conditioned=False),
         "no unrolling": in_every_phase(unrolled=False),
         "squared loss": replace(recipe, robust_knee=None),
