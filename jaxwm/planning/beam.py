@@ -1,4 +1,4 @@
-"""Beam search as one `lax.scan`, over any tree that an `expand` function describes."""
+"""Beam search under `lax.scan`, over any tree that an `expand` function describes."""
 
 import functools
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-MANY_STARTS = 120
-_INDEX_MASK = 63
+MANY_STARTS = 120  # from here on, a faster search repays its longer compilation
+_INDEX_MASK = 63  # the low bits of a float64 rank that can hold a candidate's index
 
 
 class Expansion(NamedTuple):
@@ -93,7 +93,7 @@ def beam_search(
         kept = jax.tree.map(lambda leaf: _gather(_flatten(leaf), picks), (grown.node, child_keys))
         return (_Beam(kept[0], kept[1], ranks), ending, calls), picks
 
-    # Many starts repay a longer compilation: the beam is then no wider than each level needs.
+    # With many starts, the beam is no wider than each level needs.
     many = count >= MANY_STARTS
     widths = [width] * depth
     if many:
