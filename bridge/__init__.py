@@ -13,10 +13,19 @@ from typing import TYPE_CHECKING, Any
 from jaxwm.errors import InputError
 
 if TYPE_CHECKING:
-    from bridge.torch_models import DeterministicMlpDynamicsModel
+    from bridge.torch_models import DynamicsModel
     from jaxwm.models.base import WorldModel
+    from jaxwm.planning.proposal import Proposal
 
-__all__ = ["from_payload", "load", "load_torch", "pretrained", "save", "to_payload"]
+__all__ = [
+    "from_payload",
+    "load",
+    "load_proposal",
+    "load_torch",
+    "pretrained",
+    "save",
+    "to_payload",
+]
 
 
 def load(path: str | PathLike[str]) -> WorldModel:
@@ -26,12 +35,20 @@ def load(path: str | PathLike[str]) -> WorldModel:
     return read_export(Path(path), from_payload)
 
 
-def load_torch(path: str | PathLike[str]) -> DeterministicMlpDynamicsModel:
+def load_torch(path: str | PathLike[str]) -> DynamicsModel:
     """Read an export as a `torch.nn.Module` on the CPU."""
     from bridge.archive import read_export
     from bridge.torch_models import module_from_payload
 
     return read_export(Path(path), module_from_payload)
+
+
+def load_proposal(path: str | PathLike[str]) -> Proposal:
+    """Read the action proposal that the cube planner moves with."""
+    from bridge.archive import read_export
+    from bridge.convert import proposal_from_payload
+
+    return read_export(Path(path), proposal_from_payload)
 
 
 def pretrained(name: str) -> Path:
@@ -42,14 +59,14 @@ def pretrained(name: str) -> Path:
     return shipped[name]
 
 
-def save(model: WorldModel, path: str | PathLike[str]) -> None:
+def save(model: WorldModel | Proposal, path: str | PathLike[str]) -> None:
     """Write an export. An existing file is replaced only by a complete one."""
     from bridge.archive import write_export
 
     write_export(to_payload(model), Path(path))
 
 
-def to_payload(model: WorldModel) -> dict[str, Any]:
+def to_payload(model: WorldModel | Proposal) -> dict[str, Any]:
     """The dict that `save` hands to `torch.save`."""
     from bridge import convert
 

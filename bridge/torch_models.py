@@ -3,14 +3,97 @@
 module = module_from_payload(torch.load(path, map_location="cpu", weights_only=True))
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import rms_norm, silu
 
 MLP_FORMAT = "ogbench.deterministic_mlp.export.v1"
+DIFFUSION_FORMAT = "ogbench.heterogeneous_df.export.v2"
+OBJECTS_FORMAT = "jaxwm.objects.export.v1"
+ENSEMBLE_FORMAT = "jaxwm.ensemble.export.v1"
+LAYOUT_VERSION = 1
+
+
+class Buffers(nn.Module):
+    """Named tensors that are not trained."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+
+
+class Normalizer(Buffers):
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__(offset=torch.zeros(size), scale=torch.ones(size))
+
+    def normalize(self, raw: Tensor) -> Tensor:
+        return (raw - self.offset) / self.scale
+
+    def denormalize(self, normalized: Tensor) -> Tensor:
+        return normalized * self.scale + self.offset
+
+
+class DynamicsModel(nn.Module):
+    """What all families offer. Each supplies `sizes` and `predict`."""
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """Raw [B, S] and raw [B, A] -> the raw next state, [B, S]."""
+        return self.rollout(state, action[:, None])[:, 0]
+
+    def rollout(
+        self,
+        state: Any,
+        actions: Any,
+        noise: Any = None,
+        seed: int = 0,
+        num_steps: int | None = None,
+        environment: str | None = None,
+    ) -> Tensor:
+        """Raw state [B, S] and raw actions [B, T, A] -> the raw states that follow, [B, T, S].
+
+        For a longer context, give states [B, C, S], and actions [B, C - 1 + T, A] that begin
+        with those between them. The other arguments are the diffusion model's: standard normal
+        `noise` [B, T, S] or a `seed` for it, the denoising passes (20), and which environment
+        is meant if the state's width fits several.
+        """
+        like = next(self.parameters())
+        state, actions = (torch.as_tensor(values).to(like) for values in (state, actions))
+        sizes = self.sizes(state.shape[-1] if state.ndim else 0, environment)
+        context = state[:, None] if state.ndim == 2 else state
+        if (
+            (context.ndim, actions.ndim) != (3, 3)
+            or (len(context), context.shape[2], actions.shape[2]) != (len(actions), *sizes)
+            or not 1 <= context.shape[1] <= actions.shape[1] + 1
+        ):
+            raise ValueError(
+                f"rollout needs a state [B, {sizes[0]}] and actions [B, T, {sizes[1]}], "
+                f"not {list(state.shape)} and {list(actions.shape)}"
+            )
+        sampling = {"noise": noise, "seed": seed, "passes": num_steps, "environment": environment}
+        return self.predict(context, actions, **sampling)
+
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        raise NotImplementedError
+
+
+def _steps(step: Callable[[Tensor, Tensor], Tensor], state: Tensor, actions: Tensor) -> Tensor:
+    states = [state]
+    for action in actions.unbind(1):
+        states.append(step(states[-1], action))
+    return torch.stack(states, dim=1)[:, 1:]
 
 
 @dataclass(frozen=True)
@@ -20,23 +103,7 @@ class DeterministicMlpDynamicsConfig:
     hidden_dims: tuple[int, ...] = (256, 256, 256)
 
 
-class Normalizer(nn.Module):
-    offset: Tensor
-    scale: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("offset", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-
-    def normalize(self, raw: Tensor) -> Tensor:
-        return (raw - self.offset) / self.scale
-
-    def denormalize(self, normalized: Tensor) -> Tensor:
-        return normalized * self.scale + self.offset
-
-
-class DeterministicMlpDynamicsModel(nn.Module):
+class DeterministicMlpDynamicsModel(DynamicsModel):
     """`network` maps the normalised state and action to the change of the normalised state."""
 
     def __init__(self, config: DeterministicMlpDynamicsConfig) -> None:
@@ -51,80 +118,293 @@ class DeterministicMlpDynamicsModel(nn.Module):
         self.state_normalizer = Normalizer(config.state_dim)
         self.action_normalizer = Normalizer(config.action_dim)
 
-    def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        """Raw [B, S] and raw [B, A] -> the raw next state, [B, S]."""
-        return self.rollout(state, action[:, None])[:, 0]
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        return self.config.state_dim, self.config.action_dim
 
-    def rollout(
-        self,
-        state: Any,
-        actions: Any,
-        noise: Any = None,
-        seed: int = 0,
-        num_steps: int = 20,
-        environment: str | None = None,
-    ) -> Tensor:
-        """Raw state [B, S] and raw actions [B, T, A] -> the raw states that follow, [B, T, S].
-
-        The other arguments are a diffusion model's, and are ignored.
-        """
-        like = self.state_normalizer.scale
-        state, actions = (torch.as_tensor(values).to(like) for values in (state, actions))
-        sizes = self.config.state_dim, self.config.action_dim
-        if actions.ndim != 3 or (*state.shape, actions.shape[2]) != (len(actions), *sizes):
-            raise ValueError(
-                f"rollout needs a state [B, {sizes[0]}] and actions [B, T, {sizes[1]}], "
-                f"not {list(state.shape)} and {list(actions.shape)}"
-            )
-        states = [self.state_normalizer.normalize(state)]
-        for action in self.action_normalizer.normalize(actions).unbind(1):
-            states.append(states[-1] + self.network(torch.cat([states[-1], action], dim=-1)))
-        return self.state_normalizer.denormalize(torch.stack(states, dim=1)[:, 1:])
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        states = _steps(
+            lambda state, action: state + self.network(torch.cat([state, action], dim=-1)),
+            self.state_normalizer.normalize(context[:, -1]),
+            self.action_normalizer.normalize(actions[:, context.shape[1] - 1 :]),
+        )
+        return self.state_normalizer.denormalize(states)
 
 
-def module_from_payload(payload: Any) -> DeterministicMlpDynamicsModel:
+class EnsembleDynamicsModel(DynamicsModel):
+    """The mean of the members' own rollouts."""
+
+    def __init__(self, config: DeterministicMlpDynamicsConfig, members: int) -> None:
+        super().__init__()
+        self.config = config
+        self.members = nn.ModuleList(DeterministicMlpDynamicsModel(config) for _ in range(members))
+
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        return self.config.state_dim, self.config.action_dim
+
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        members: Any = self.members
+        return torch.stack([member.predict(context, actions) for member in members]).mean(dim=0)
+
+
+def _linears(**shapes: tuple[int, int]) -> nn.ModuleDict:
+    return nn.ModuleDict({name: nn.Linear(*shape) for name, shape in shapes.items()})
+
+
+def _gated_layer(width: int, hidden: int) -> nn.ModuleDict:
+    return _linears(gate=(width, hidden), up=(width, hidden), down=(hidden, width))
+
+
+def _norm(rows: Tensor) -> Tensor:
+    return rms_norm(rows, rows.shape[-1:], eps=1e-6)
+
+
+def _gated(layer: Any, rows: Tensor) -> Tensor:
+    normed = _norm(rows)
+    return rows + layer.down(silu(layer.gate(normed)) * layer.up(normed))
+
+
+class DiffusionForcingModel(DynamicsModel):
+    """Samples one token at a time, with a key/value cache. docs/diffusion.md explains the parts."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.config, shape = config, config["architecture"]
+        self.columns: dict[str, list[int]] = config["environment_columns"]
+        self.passes, self.stabilization = (
+            config["sampling"][k] for k in ("passes", "stabilization")
+        )
+        size, width, small = config["state_dim"], shape["width"], shape["denoiser_width"]
+        features, attended = config["feature_dim"], shape["heads"] * shape["head_size"]
+        self.transformer: Any = _linears(
+            input=(features + 1 + len(self.columns), width),
+            change_output=(width, size),
+            spread_output=(width, size),
+            context=(width, small),
+        )
+        for index in range(shape["layers"]):
+            attention = _linears(project=(width, 3 * attended), merge=(attended, width))
+            attention.recency = nn.Parameter(torch.zeros(shape["window"], shape["heads"]))
+            self.transformer[f"attention{index}"] = attention
+            self.transformer[f"gated{index}"] = _gated_layer(width, shape["hidden"])
+        self.denoiser: Any = _linears(
+            input=(size + 2, small), hidden=(small, small), output=(small, size)
+        )
+        self.state_normalizer = Normalizer(size)
+        self.action_normalizer = Normalizer(config["action_dim"])
+        self.conditioning: Any = Buffers(
+            matrix=torch.zeros(size + config["action_dim"], features),
+            shift=torch.zeros(features),
+            gain=torch.ones(size),
+        )
+
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        return len(self.columns[self._choose(state_size, environment)]), self.config["action_dim"]
+
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        name = self._choose(context.shape[2], sampling["environment"])
+        (batch, known, size), noise = context.shape, sampling["noise"]
+        passes = self.passes if sampling["passes"] is None else sampling["passes"]
+        needed = [batch, actions.shape[1] - known + 1, size]
+        if noise is None:
+            noise = torch.randn(needed, generator=torch.Generator().manual_seed(sampling["seed"]))
+        noise = torch.as_tensor(noise).to(context)
+        if list(noise.shape) != needed or passes < 1:
+            raise ValueError(f"rollout needs noise {needed}, and at least one pass")
+
+        matrix, shift, gain = self.conditioning.buffers()
+        columns = torch.tensor(self.columns[name], device=context.device)
+        mask = torch.zeros_like(gain).index_fill(0, columns, 1)
+        present = (1 - mask) @ matrix[: len(mask)].abs() == 0  # features of no absent column
+        matrix, shift = matrix * present, shift * present
+        which = context.new_tensor([each == name for each in self.columns]).expand(batch, -1)
+        context, noise = (
+            x.new_zeros(*x.shape[:2], len(mask)).index_copy(2, columns, x) for x in (context, noise)
+        )
+        states = list((self.state_normalizer.normalize(context) * mask).unbind(1))
+        cache: dict[int, Tensor] = {}
+        for index, action in enumerate(self.action_normalizer.normalize(actions).unbind(1)):
+            level = context.new_full((batch, 1), self.stabilization if index >= known else 0.0)
+            features = torch.addmm(shift, torch.cat([states[index], action], dim=1), matrix)
+            rows = self._transform(torch.cat([features, level, which], dim=1), cache)
+            if index >= known - 1:
+                normed = _norm(rows)
+                spread = self.transformer.spread_output(normed).clamp(-9, 3).exp()
+                clean = self._denoise(noise[:, index - known + 1], normed, mask, passes)
+                change = self.transformer.change_output(rows) + spread * clean
+                states.append((states[index] + gain * change) * mask)
+        return self.state_normalizer.denormalize(torch.stack(states, 1)[:, known:])[..., columns]
+
+    def _transform(self, token: Tensor, cache: dict[int, Tensor]) -> Tensor:
+        """One token [B, F] through the layers; each has [B, 2, heads, tokens, size] in `cache`."""
+        shape, rows = self.config["architecture"], self.transformer.input(token)
+        for index in range(shape["layers"]):
+            layer = self.transformer[f"attention{index}"]
+            parts = layer.project(_norm(rows)).unflatten(1, (3, shape["heads"], 1, -1))
+            kept = torch.cat([cache[index], parts[:, 1:]], 3) if index in cache else parts[:, 1:]
+            kept = cache[index] = kept[:, :, :, -shape["window"] :]
+            bias = layer.recency[-kept.shape[3] :].T[:, None]
+            mixed = nn.functional.scaled_dot_product_attention(parts[:, 0], *kept.unbind(1), bias)
+            rows = _gated(self.transformer[f"gated{index}"], rows + layer.merge(mixed.flatten(1)))
+        return rows
+
+    def _denoise(self, noise: Tensor, rows: Tensor, mask: Tensor, passes: int) -> Tensor:
+        """DDIM, from pure noise [B, S] to a clean token in units of the predicted spread."""
+        first, hidden, last = self.denoiser.values()
+        angles = [(1 - done / passes) * math.pi / 2 for done in range(1, passes + 1)]
+        mixing = noise.new_tensor([[math.cos(angle), math.sin(angle)] for angle in angles])
+        contexts = self.transformer.context(rows) + (mixing @ first.weight[:, -2:].T)[:, None]
+        noisy, kernel = noise * math.sin(angles[0]), first.weight[:, :-2].T
+        # With the clean token written out, each pass is a rotation by the same angle.
+        keep, gain = math.cos(math.pi / 2 / passes), math.sin(math.pi / 2 / passes) * mask
+        for context in (contexts[:-1] + first.bias).unbind():
+            output = last(silu(hidden(silu(torch.addmm(context, noisy, kernel)))))
+            noisy = torch.addcmul(keep * noisy, gain, output)
+        return noisy
+
+    def _choose(self, state_size: int, name: str | None) -> str:
+        fitting = [each for each, columns in self.columns.items() if len(columns) == state_size]
+        options = [name] if name else fitting if len(self.columns) > 1 else list(self.columns)
+        if len(options) != 1 or options[0] not in self.columns:
+            raise ValueError(f"name one of the model's environments: {', '.join(self.columns)}")
+        return options[0]
+
+
+class ObjectDynamicsModel(DynamicsModel):
+    """The object-centred model, for any number of bodies."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.config, layout = config, config["layout"]
+        self.parts = [layout[f"{part}_size"] for part in ("robot", "body", "action")]
+        robot, body, action = self.parts
+        arm, each, pair = (config["widths"][part] for part in ("robot", "body", "pair"))
+        self.network: Any = _linears(
+            robot_input=(robot + action, arm),
+            body_input=(body + 6, each),
+            robot_to_body=(arm, each),
+            body_to_pair=(each, 2 * pair),
+            pair_input=(6, pair),
+            pair_hidden=(pair, pair),
+            pair_to_body=(pair, each),
+            body_to_robot=(each, arm),
+            result_to_body=(arm, each),
+            body_gate=(each, each),
+            robot_hidden=(arm, arm),
+            robot_output=(arm, robot),
+            body_output=(each, body),
+        )
+        self.network.body_gated = _gated_layer(each, each)
+        self.network.robot_gated = _gated_layer(arm, arm)
+        self.standardizer = Normalizer(sum(self.parts))
+        self.register_buffer("gain", torch.ones(robot + body))
+
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        robot, body, action = self.parts
+        return robot + max(1, (state_size - robot) // body) * body, action
+
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        return _steps(self._step, context[:, -1], actions[:, context.shape[1] - 1 :])
+
+    def _step(self, state: Tensor, action: Tensor) -> Tensor:
+        net, layout, (size, body_size, _) = self.network, self.config["layout"], self.parts
+        robot, bodies = state[:, :size], state[:, size:].unflatten(1, (-1, body_size))
+        tool = robot.narrow(1, layout["tool_column"], 3)[:, None]
+        offsets = (bodies.narrow(2, layout["body_column"], 3) - tool) / layout["contact_distance"]
+        scalers = (part.split(self.parts) for part in self.standardizer.buffers())
+        robot, bodies, action = (
+            (raw - offset) / scale
+            for raw, offset, scale in zip((robot, bodies, action), *scalers, strict=True)
+        )
+
+        def near(offsets: Tensor) -> Tensor:
+            return 2 * torch.cat([offsets, offsets / 4], dim=-1).tanh()
+
+        def influence(offsets: Tensor) -> Tensor:
+            return (-(offsets / 2.5).square().sum(dim=-1, keepdim=True)).exp()
+
+        arm = silu(net.robot_input(torch.cat([robot, action], dim=-1)))
+        body = net.body_input(torch.cat([bodies, near(offsets)], dim=-1))
+        body, touch = silu(body + net.robot_to_body(arm)[:, None]), influence(offsets)
+        apart = offsets[:, None] - offsets[:, :, None]
+        own, other = net.body_to_pair(body).chunk(2, dim=-1)
+        pair = silu(net.pair_input(near(apart)) + own[:, :, None] + other[:, None])
+        others = 1 - torch.eye(body.shape[1]).to(body)[..., None]
+        contacts = (silu(net.pair_hidden(pair)) * influence(apart) * others).sum(dim=2)
+        body = _gated(net.body_gated, body + net.pair_to_body(contacts))
+        arm = _gated(net.robot_gated, arm + net.body_to_robot((body * touch).sum(dim=1)))
+        body = silu(net.body_gate(body)) * (body + touch * net.result_to_body(arm)[:, None])
+        gain = self.get_buffer("gain")
+        moves = net.robot_output(arm + silu(net.robot_hidden(arm))) * gain[:size]
+        return state + torch.cat([moves, (net.body_output(body) * gain[size:]).flatten(1)], dim=1)
+
+
+def module_from_payload(payload: Any) -> DynamicsModel:
     """Build the module for an export's dict, or raise ValueError with the reason in one line."""
-    config = mlp_config(payload)
-    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random stream
-        module = DeterministicMlpDynamicsModel(config)
-    module.load_state_dict(payload["model"])
+    module = checked_skeleton(payload)
+    tensors = {name: value.detach().float().clone() for name, value in payload["model"].items()}
+    module.load_state_dict(tensors, assign=True)
     return module.eval()
 
 
-def mlp_config(payload: Any) -> DeterministicMlpDynamicsConfig:
-    """Check an export, and take its sizes from its tensors: `model_config` is not published."""
+def checked_skeleton(payload: Any) -> DynamicsModel:
+    """The module of an export, without storage, once its tensors are known to fit it."""
     if not isinstance(payload, dict) or "checkpoint_format" not in payload:
         raise ValueError("not a world model export: it has no 'checkpoint_format'")
-    if payload["checkpoint_format"] != MLP_FORMAT:
-        label = str(payload["checkpoint_format"])[:80]
-        raise ValueError(f"unknown checkpoint_format {label!r}; this version reads {MLP_FORMAT!r}")
-    tensors = payload.get("model")
+    label, tensors = str(payload["checkpoint_format"])[:80], payload.get("model")
+    if label not in _BUILDERS:
+        raise ValueError(f"unknown checkpoint_format {label!r} for a world model")
     if not isinstance(tensors, dict):
         raise ValueError("it has no 'model' dict of tensors")
+    # A v1 file is read from its tensors alone: what its `model_config` holds is not published.
+    config = {} if label == MLP_FORMAT else own_config(payload)
+    try:
+        with torch.device("meta"):  # no memory, and the caller's random stream is left alone
+            module = _BUILDERS[label](config, tensors)
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        raise ValueError("its 'model_config' is incomplete or damaged") from None
+    check_tensors(tensors, {name: value.shape for name, value in module.state_dict().items()})
+    return module
 
-    def tensor(name: str) -> Tensor:
-        value = tensors.get(name)
-        if not isinstance(value, Tensor) or not value.is_floating_point() or value.ndim == 0:
-            raise ValueError(f"the tensor '{name}' is missing, or is not an array of floats")
-        return value
 
-    sizes = {part: len(tensor(f"{part}_normalizer.offset")) for part in ("state", "action")}
-    hidden = tuple(len(tensor(f"network.{index}.bias")) for index in (0, 2, 4))
-    shapes: dict[str, list[int]] = {
-        f"{part}_normalizer.{name}": [size]
-        for part, size in sizes.items()
-        for name in ("offset", "scale")
-    }
-    for index, (fan_in, width) in enumerate(
-        pairwise((sum(sizes.values()), *hidden, sizes["state"]))
-    ):
-        shapes[f"network.{2 * index}.weight"] = [width, fan_in]
-        shapes[f"network.{2 * index}.bias"] = [width]
+def own_config(payload: dict[str, Any]) -> dict[str, Any]:
+    config = payload.get("model_config")
+    if not isinstance(config, dict) or config.get("producer") != "jaxwm":
+        raise ValueError(
+            f"another program wrote this {payload['checkpoint_format']} file; the format's tensor "
+            "names are not published, so only files with jaxwm's own names can be read"
+        )
+    if config.get("layout_version") != LAYOUT_VERSION:
+        raise ValueError("it was written by a newer jaxwm; upgrade to read it")
+    return config
+
+
+def check_tensors(tensors: dict[str, Any], shapes: dict[str, Any]) -> None:
     for name, shape in shapes.items():
-        if list(tensor(name).shape) != shape:
-            raise ValueError(
-                f"the tensor '{name}' has shape {list(tensor(name).shape)}, not {shape}"
-            )
+        if (found := list(_tensor(tensors, name).shape)) != list(shape):
+            raise ValueError(f"the tensor '{name}' has shape {found}, not {list(shape)}")
     if extra := [name for name in tensors if name not in shapes]:
-        raise ValueError(f"the tensor {extra[0]!r} is not one of the format's twelve")
-    return DeterministicMlpDynamicsConfig(sizes["state"], sizes["action"], hidden)
+        raise ValueError(f"the tensor {extra[0]!r} is not one of the format's {len(shapes)}")
+
+
+def _tensor(tensors: dict[str, Any], name: str) -> Tensor:
+    value = tensors.get(name)
+    if not isinstance(value, Tensor) or not value.is_floating_point() or value.ndim == 0:
+        raise ValueError(f"the tensor '{name}' is missing, or is not an array of floats")
+    return value
+
+
+def _mlp_config(tensors: dict[str, Any], prefix: str = "") -> DeterministicMlpDynamicsConfig:
+    names = ("state_normalizer.offset", "action_normalizer.offset")
+    state, action = (len(_tensor(tensors, prefix + name)) for name in names)
+    hidden = tuple(len(_tensor(tensors, f"{prefix}network.{index}.bias")) for index in (0, 2, 4))
+    return DeterministicMlpDynamicsConfig(state, action, hidden)
+
+
+_BUILDERS: dict[str, Callable[[Any, Any], DynamicsModel]] = {
+    MLP_FORMAT: lambda _, tensors: DeterministicMlpDynamicsModel(_mlp_config(tensors)),
+    DIFFUSION_FORMAT: lambda config, _: DiffusionForcingModel(config),
+    OBJECTS_FORMAT: lambda config, _: ObjectDynamicsModel(config),
+    ENSEMBLE_FORMAT: lambda _, tensors: EnsembleDynamicsModel(
+        _mlp_config(tensors, "members.0."), sum(name.endswith("network.0.bias") for name in tensors)
+    ),
+}

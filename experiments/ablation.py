@@ -54,13 +54,13 @@ def run(options: Options) -> None:
     from experiments.terminal import Terminal
     from jaxwm.datasets import load_task
     from jaxwm.evaluation.report import EvaluationData, evaluate
-    from jaxwm.training.mlp import train_mlp
+    from jaxwm.training.runs import train
 
     with Terminal() as terminal:
         dataset, models = load_task(options.task, options.source, progress=terminal), {}
         for name, recipe in recipes.items():
             terminal.say(name)
-            models[name] = train_mlp(dataset, recipe, seed=options.seed, progress=terminal)
+            models[name] = train(dataset, recipe, seed=options.seed, progress=terminal)
         data = EvaluationData.validation_of(dataset)
         publish(evaluate(models, data, progress=terminal), {}, options.out, terminal)
 

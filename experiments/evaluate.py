@@ -38,7 +38,13 @@ class Options:
     horizon: int = 100
     """Steps in a rollout."""
     windows: int | None = None
-    """Score this many evenly spaced rollout windows. Default: all."""
+    """Score this many evenly spaced rollout windows. Default: all, or 16,384 with diffusion."""
+    passes: tuple[int, ...] = ()
+    """Denoising passes of a diffusion model; several are compared. Default: 20."""
+    schedule: Literal["autoregressive", "pyramid", "full"] | None = None
+    """One token at a time (the default), a moving pyramid, or the whole sequence at once."""
+    stabilization: float | None = None
+    """The noise level, from 0 to 1, that a finished token is said to have. Default: 0."""
     seed: int = 0
     """For the noise of a model that samples."""
     out: Path = Path("runs/evaluate")
@@ -61,9 +67,15 @@ def run(options: Options) -> None:
     from jaxwm.training.run_folder import RunFolder
 
     models, histories = {}, dict[str, Any]()
+    sampling = {name: getattr(options, name) for name in ("schedule", "stabilization")}
+    sampling = {name: value for name, value in sampling.items() if value is not None}
     for path in options.models:
         file = RunFolder(path).export_file("best") if path.is_dir() else path
-        models[str(path)] = bridge.load(file)
+        model = bridge.load(file).for_sampling(**sampling)
+        if options.passes and 0 not in model.noise_shape:
+            models |= {f"{path}, passes {n}": model.for_sampling(passes=n) for n in options.passes}
+        else:
+            models[str(path)] = model
         folder = RunFolder(file.parent)
         from_run = file in (folder.export_file("best"), folder.export_file("final"))
         if from_run and folder.settings_file.exists() and folder.log_file.exists():
@@ -91,7 +103,7 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
     from jaxwm.evaluation.report import EvaluationData
 
     def task_name() -> str:
-        named = {origin.dataset for origin in origins if origin.dataset in TASKS}
+        named = {name for origin in origins for name in origin.datasets if name in TASKS}
         if options.task is None and len(named) != 1:
             raise InputError("the exports do not name one cube task; give --task or --val-data")
         return options.task or named.pop()
@@ -111,9 +123,9 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
 
     name, source, known = identify(file, options.task)
     # The exports may name the columns; one that was trained without names has no say.
-    schemas = {o.schema for o in origins if o.schema and o.schema != Schema.plain(*o.schema.sizes)}
+    schemas = {s for origin in origins for s in origin.schemas if s != Schema.plain(*s.sizes)}
     if known is None and len(schemas) > 1:
-        raise InputError("the exports disagree on what the state's columns mean; give --task")
+        raise InputError("the exports name more than one layout of the state; give --task")
     if options.data:
         dataset = load_files(options.data, options.val_data, options.task)
         basis, episodes = dataset.train, dataset.val

@@ -28,8 +28,8 @@ def run(options: Options) -> None:
         raise InputError(f"--out must name a .pt file, not {options.out}")
     import bridge
     from experiments.terminal import Terminal
-    from jaxwm.training.mlp import model_from_run
     from jaxwm.training.run_folder import RunFolder
+    from jaxwm.training.runs import model_from_run
 
     with Terminal() as terminal:
         model = model_from_run(RunFolder(options.run_dir), options.weights, terminal)

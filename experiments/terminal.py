@@ -76,14 +76,17 @@ class Terminal(Progress):
             self.say(f"{activity}: {done / total:.0%}{left}")
 
     def validated(self, record: dict[str, Any]) -> None:
-        self.say(
-            f"update {record['step']:>7,}  {record['seconds']:>4.0f} s  "
-            f"one-step {number(record['one_step_nmse'])} "
-            f"(nothing changes {number(record['unchanged_one_step_nmse'])})  "
-            f"{record['horizon']}-step {number(record['rollout_nmse'])} "
-            f"(nothing changes {number(record['unchanged_rollout_nmse'])})"
-            + ("  best" if record["best"] else "")
-        )
+        if "action_nmse" in record:
+            scores = f"action NMSE {number(record['action_nmse'])}"
+        else:
+            scores = (
+                f"one-step {number(record['one_step_nmse'])} "
+                f"(nothing changes {number(record['unchanged_one_step_nmse'])})  "
+                f"{record['horizon']}-step {number(record['rollout_nmse'])} "
+                f"(nothing changes {number(record['unchanged_rollout_nmse'])})"
+            )
+        best = "  best" if record["best"] else ""
+        self.say(f"update {record['step']:>7,}  {record['seconds']:>4.0f} s  {scores}{best}")
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(title=title, title_justify="left", box=rich.box.SIMPLE_HEAD)

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from experiments.command import configure_jax, run_command
 from jaxwm.cube.tasks import SourceChoice, cube_task
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
-from jaxwm.training.recipes import RECIPES, OptimizerName, Products, Recipe, RecipeName
+from jaxwm.training.recipes import (
+    ModelName,
+    OptimizerName,
+    Products,
+    Recipe,
+    RecipeName,
+    recipe_for,
+)
 
 if TYPE_CHECKING:
     from jaxwm.data.dataset import Dataset
@@ -21,10 +28,12 @@ if TYPE_CHECKING:
 class Options:
     """Train a world model and export it for PyTorch. Running the same command again resumes."""
 
-    task: str | None = None
-    """cube-single, cube-double, cube-triple or cube-quadruple. With --data, names its columns."""
-    model: Literal["mlp"] = "mlp"
-    """The model family."""
+    task: tuple[str, ...] = ()
+    """cube-single to cube-quadruple; several train one joint model. With --data, its columns."""
+    model: ModelName = "mlp"
+    """mlp: the published one. diffusion: Diffusion Forcing. objects: for any number of cubes."""
+    members: int | None = None
+    """Of --model ensemble. Default: 5."""
     recipe: RecipeName = "rollout"
     """rollout: least drift. reference: the published protocol. quick: a first look."""
     optimizer: OptimizerName | None = None
@@ -48,18 +57,19 @@ class Options:
 
 
 def run(options: Options) -> None:
-    if options.task is None and options.data is None:
+    if not options.task and options.data is None:
         raise InputError("give --task (such as cube-single) or --data FILE.npz")
     if options.data is None and options.val_data is not None:
         raise InputError("--val-data needs --data")
     if options.data is not None and options.source != "auto":
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
-    recipe = RECIPES[options.recipe].scaled(options.length)
-    recipe = replace(
-        recipe,
-        optimizer=options.optimizer or recipe.optimizer,
-        products=options.products or recipe.products,
-    )
+    if options.data is not None and len(options.task) > 1:
+        raise InputError("--data holds one task's episodes, so it goes with at most one --task")
+    if options.members is not None and options.model != "ensemble":
+        raise InputError("--members needs --model ensemble")
+    recipe = recipe_for(options.model, options.recipe).scaled(options.length)
+    chosen = {name: getattr(options, name) for name in ("optimizer", "products", "members")}
+    recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
     out = options.out or _default_folder(options)
 
     configure_jax()
@@ -67,19 +77,22 @@ def run(options: Options) -> None:
     from experiments.evaluation_page import publish
     from experiments.terminal import Terminal
     from jaxwm.evaluation.report import EvaluationData, evaluate
-    from jaxwm.training.mlp import train_mlp
     from jaxwm.training.run_folder import RunFolder
+    from jaxwm.training.runs import train
 
     init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
     with Terminal() as terminal:
-        dataset = _dataset(options, recipe, out, terminal)
-        terminal.say(
-            f"{dataset.name}, {dataset.source} data: {dataset.train.episodes:,} training and "
-            f"{dataset.val.episodes:,} validation episodes. Recipe: {recipe.name}. Folder: {out}"
-        )
-        best = train_mlp(
-            dataset,
+        datasets = _datasets(options, recipe, out, terminal)
+        for data in datasets:
+            terminal.say(
+                f"{data.name}, {data.source} data: {data.train.episodes:,} training and "
+                f"{data.val.episodes:,} validation episodes."
+            )
+        terminal.say(f"Model: {options.model}. Recipe: {recipe.name}. Folder: {out}")
+        best = train(
+            datasets,
             recipe,
+            model=options.model,
             seed=options.seed,
             init=init,
             out=out,
@@ -87,33 +100,42 @@ def run(options: Options) -> None:
             progress=terminal,
         )
         name = folder.export_file("best").name
-        report = evaluate({name: best}, EvaluationData.validation_of(dataset), progress=terminal)
-        publish(report, {name: folder.validations()}, out, terminal)
+        for data in datasets:
+            report = evaluate({name: best}, EvaluationData.validation_of(data), progress=terminal)
+            records = [
+                r | r.get("environments", {}).get(data.name, {}) for r in folder.validations()
+            ]
+            publish(report, {name: records}, out / data.name if datasets[1:] else out, terminal)
+        for index, member in enumerate(getattr(best, "members", ())):
+            bridge.save(member, out / f"world_model_member_{index}.pt")
         terminal.say(f"Best model: {folder.export_file('best')} (update {best.metadata['step']:,})")
         terminal.say(f"Last model: {folder.export_file('final')}\nLog: {folder.log_file}")
 
 
 def _default_folder(options: Options) -> Path:
-    subject = options.data.stem if options.data else cube_task(options.task or "").name
-    parts = [subject, options.model, options.recipe, options.optimizer, options.products]
+    subject = [options.data.stem] if options.data else [cube_task(t).name for t in options.task]
+    parts = [*subject, options.model, options.members, options.recipe]
+    parts += [options.optimizer, options.products]
     parts += [None if options.length == 1 else f"length{options.length:g}"]
     parts += [f"from-{options.init.stem}" if options.init else None, f"seed{options.seed}"]
-    return Path("runs", "-".join(part for part in parts if part))
+    return Path("runs", "-".join(str(part) for part in parts if part))
 
 
-def _dataset(options: Options, recipe: Recipe, out: Path, progress: Progress) -> Dataset:
+def _datasets(options: Options, recipe: Recipe, out: Path, progress: Progress) -> list[Dataset]:
     from jaxwm.datasets import load_files, load_task
     from jaxwm.training.run_folder import RunFolder
 
     if options.data is not None:
-        return load_files(options.data, options.val_data, options.task)
-    source, folder = options.source, RunFolder(out)
-    if source == "auto" and folder.settings_file.exists():
-        # A run that began offline must not switch to the official data when the network is back.
-        earlier = folder.read()["settings"]["data"]["source"]
-        source = "auto" if earlier == "user" else earlier
-    fraction = recipe.simulated_fraction
-    return load_task(options.task or "", source, simulated_fraction=fraction, progress=progress)
+        return [load_files(options.data, options.val_data, next(iter(options.task), None))]
+    # A run that began offline must not switch to the official data when the network is back.
+    earlier = RunFolder(out).data_sources() if options.source == "auto" else []
+    sources = [source for source in earlier if source != "user"] + [options.source] * len(
+        options.task
+    )
+    return [
+        load_task(task, source, simulated_fraction=recipe.simulated_fraction, progress=progress)
+        for task, source in zip(options.task, sources, strict=False)
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -29,8 +29,8 @@ def reference_update(contender: str) -> Round:
     from jaxwm.data.schema import Schema
     from jaxwm.data.trajectories import Trajectories
     from jaxwm.devices import replicate
+    from jaxwm.training.jobs import model_job
     from jaxwm.training.loop import first_snapshot, stage_updates
-    from jaxwm.training.mlp import mlp_job
     from jaxwm.training.recipes import REFERENCE
 
     # Half of each step is predictable, so agreeing losses also show agreeing updates.
@@ -39,7 +39,7 @@ def reference_update(contender: str) -> Round:
     data = Trajectories(states, actions, np.arange(1001) * 1001)
     dataset = Dataset("benchmark", "user", Schema.plain(28, 5), data, data.slice_episodes(0, 1))
     recipe = replace(REFERENCE, products="float32") if "float32" in contender else REFERENCE
-    job = mlp_job(dataset, recipe)
+    job = model_job([dataset], recipe)
     [stage], start = job.stages, first_snapshot(job)
     batches = stage.sampler(start.latest)(0, _UPDATES)
 
@@ -49,7 +49,7 @@ def reference_update(contender: str) -> Round:
 
         payload = bridge.to_payload(start.latest)
         torch_updates = make_updates(payload, job.data.rows, autocast="bfloat16" in contender)
-        return lambda: torch_updates(batches.examples)
+        return lambda: torch_updates(batches.examples.starts)
 
     updates = stage_updates(job, stage)
     state, on_device = replicate((start.state, job.data), job.mesh)

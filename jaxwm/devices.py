@@ -8,8 +8,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 BATCH_AXIS = "batch"
-# XLA stops at 256-bit vectors by default, which doubles the time of elementwise work.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+COMPILER_OPTIONS = {
+    # XLA stops at 256-bit vectors by default, which doubles the time of elementwise work.
+    "xla_cpu_prefer_vector_width": 512,
+    # Its kernel library is fast at products, but many times slower at small sums.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 
 def local_mesh() -> Mesh:

@@ -30,6 +30,6 @@ def dataset():
 
 @pytest.fixture(scope="session")
 def trained(dataset):
-    from jaxwm.training.mlp import train_mlp
+    from jaxwm.training.runs import train
 
-    return train_mlp(dataset, toys.LEARNING)
+    return train(dataset, toys.LEARNING)

@@ -1,14 +1,22 @@
 """Small systems, models and recipes that many tests share."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxwm.data.conditioning import fit_conditioning
 from jaxwm.data.dataset import Dataset
+from jaxwm.data.environments import Environments
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Field, Offset, Schema
 from jaxwm.data.trajectories import Trajectories
+from jaxwm.models import objects
+from jaxwm.models.diffusion import tokens
+from jaxwm.models.diffusion.model import DiffusionModel
+from jaxwm.models.diffusion.network import Architecture
+from jaxwm.models.ensemble import Ensemble
 from jaxwm.models.mlp import MlpModel
 from jaxwm.training.recipes import Phase, Recipe
 
@@ -65,6 +73,35 @@ def random_mlp(state_size=3, action_size=1, seed=0, gain=0.01, hidden=(256, 256,
         lambda leaf: np.float32(generator.normal(0, gain, leaf.shape)), model.params[last]
     )
     return model
+
+
+def random_ensemble():
+    first, second = (random_mlp(seed=seed, hidden=(8, 9, 10), gain=0.1) for seed in (0, 1))
+    return Ensemble.of([first, replace(first, params=second.params)])
+
+
+def shaken(params, size):
+    """Parameters of which none is zero, so that every path through a network matters."""
+    generator = np.random.default_rng(0)
+    return jax.tree.map(lambda p: np.float32(p + generator.normal(0, size, p.shape)), params)
+
+
+def random_diffusion(environments=None):
+    environments = environments or Environments(("pendulum",), (SCHEMA,))
+    schema, generator = environments.canonical, np.random.default_rng(0)
+    rows = generator.normal(1, 2, (9, sum(schema.sizes)))
+    normalizers = [Normalizer.fit(part) for part in np.hsplit(rows, [schema.sizes[0]])]
+    conditioning = fit_conditioning(rows, 0.02 * rows[:, : schema.sizes[0]], schema, normalizers[0])
+    shape = Architecture(width=16, hidden=12, head_size=4, window=3, denoiser_width=8)
+    params = shaken(tokens.init_params(0, shape, conditioning, len(environments.names)), 0.1)
+    return DiffusionModel(params, *normalizers, conditioning, shape, environments)
+
+
+def random_objects(bodies=3):
+    layout, widths = objects.BodyLayout(4, 5, 2, 1, 2, 0.7), objects.Widths(12, 10, 6)
+    standardizer = Normalizer.fit(np.random.default_rng(0).normal(1, 2, (9, 11)))
+    params, gain = shaken(objects.init_params(0, layout, widths), 0.1), np.full(9, 0.05, np.float32)
+    return objects.ObjectModel(params, standardizer, gain, layout, bodies, widths)
 
 
 def random_inputs(model, batch=4, steps=7, seed=0):

@@ -86,8 +86,8 @@ def fit_mlp(data: Transitions, seed: int = 0) -> WorldModel:
     from jaxwm.data.dataset import Dataset
     from jaxwm.data.schema import Field, Schema
     from jaxwm.data.trajectories import Trajectories
-    from jaxwm.training.mlp import train_mlp
     from jaxwm.training.recipes import Phase, Recipe
+    from jaxwm.training.runs import train
 
     count = len(data.forces)
     states = np.stack([data.states, data.next_states], axis=1).reshape(-1, 2)
@@ -98,7 +98,7 @@ def fit_mlp(data: Transitions, seed: int = 0) -> WorldModel:
     schema = Schema((Field("position", 1, "position"), Field("speed", 1)), action_size=1)
     phases = (Phase(1, count, 1.6e-2, epochs=600),)
     recipe = Recipe("cart", phases, ema_decay=0.9, products="float32", robust_knee=None)
-    return train_mlp(Dataset("cart", "simulated", schema, pairs, pairs), recipe, seed=seed)
+    return train(Dataset("cart", "simulated", schema, pairs, pairs), recipe, seed=seed)
 
 
 def fit_model(recipe: CartRecipe) -> WorldModel:

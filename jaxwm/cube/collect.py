@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import loky
 import numpy as np
 
 from jaxwm.cube.play import play_episode
+from jaxwm.cube.simulator import worker_pool
 from jaxwm.cube.tasks import CubeTask, Split
 from jaxwm.data.npz import ORIGIN_KEY, ORIGIN_VERSION, read_origin
 from jaxwm.errors import InputError
@@ -18,8 +18,6 @@ from jaxwm.files import atomic_write, exclusive
 from jaxwm.progress import Progress
 
 MAX_EPISODES = 50_000
-# One process per core already fills the machine, and state observations need no GL.
-_WORKER_ENV = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MUJOCO_GL": "disable"}
 
 
 def collect(
@@ -38,8 +36,6 @@ def collect(
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be between 1 and {MAX_EPISODES:,}, not {episodes}")
-    if workers is not None and workers < 1:
-        raise InputError(f"workers must be at least 1, not {workers}")
     request = {"task": task.name, "split": split, "seed": seed, "episodes": episodes}
     if out.exists():
         if not request.items() <= read_origin(out).items():
@@ -52,14 +48,11 @@ def collect(
     with exclusive(parts / "lock", out):
         missing = [index for index, file in enumerate(files) if not file.exists()]
         progress.advance(activity, episodes - len(missing), episodes)
-        pool = loky.ProcessPoolExecutor(workers or loky.cpu_count(), timeout=10, env=_WORKER_ENV)
-        try:
+        with worker_pool(workers) as pool:
             jobs = [pool.submit(_save_episode, files[i], task, split, seed, i) for i in missing]
             for done, job in enumerate(as_completed(jobs), episodes - len(missing) + 1):
                 job.result()
                 progress.advance(activity, done, episodes)
-        finally:
-            pool.shutdown(kill_workers=True)
         simulator = {name: version(name) for name in ("ogbench", "mujoco")}
         _merge(files, out, {"version": ORIGIN_VERSION, "source": "simulated"} | request | simulator)
     shutil.rmtree(parts)

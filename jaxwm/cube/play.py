@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-import warnings
 from typing import Any
 
 import numpy as np
 
+from jaxwm.cube.simulator import make_environment
 from jaxwm.cube.tasks import EPISODE_ROWS, CubeTask, Split
 
 
@@ -18,17 +18,9 @@ def episode_seeds(task: CubeTask, split: Split, seed: int, episode: int) -> tupl
 
 @functools.cache
 def _environment_and_oracle(task: CubeTask) -> tuple[Any, Any]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the missing display and float32 bounds
-        import gymnasium
-        from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
+    env = make_environment(task, mode="data_collection", terminate_at_goal=False).unwrapped
+    from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
-        env = gymnasium.make(
-            f"{task.name}-v0",
-            mode="data_collection",
-            terminate_at_goal=False,
-            disable_env_checker=True,
-        ).unwrapped
     return env, CubePlanOracle(env=env, noise=0.1, noise_smoothing=0.5)
 
 

@@ -7,6 +7,7 @@ from jaxwm.errors import InputError
 
 Split = Literal["train", "val", "test"]
 SourceChoice = Literal["auto", "official", "simulated"]
+ControllerName = Literal["planner", "rule", "random", "cem", "nothing"]
 EPISODE_ROWS = 1001
 
 

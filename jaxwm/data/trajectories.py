@@ -7,6 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from jaxwm.data.normalizer import Normalizer
+
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
@@ -51,6 +53,19 @@ class Trajectories:
         bounds = self.bounds[first : stop + 1]
         rows = slice(bounds[0], bounds[-1])
         return Trajectories(self.states[rows], self.actions[rows], bounds - bounds[0])
+
+    @cached_property
+    def state_range(self) -> np.ndarray:
+        """[2, S] the lowest and the highest value of each column."""
+        return np.stack([self.states.min(axis=0), self.states.max(axis=0)])
+
+    @cached_property
+    def action_range(self) -> np.ndarray:
+        return np.stack([self.actions.min(axis=0), self.actions.max(axis=0)])
+
+    @property
+    def state_normalizer(self) -> Normalizer:
+        return Normalizer.fit(self.state_range)
 
     @cached_property
     def fingerprints(self) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from jaxwm.rollout import window_noise
 
 REPORT_VERSION = 1
 BASELINE = "nothing changes"
+SAMPLED_WINDOWS = 16_384  # for all models, if any of them has to denoise each step
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class EvaluationData:
     episodes: Trajectories
     normalizer: Normalizer
     normalizer_name: str
+
+    @property
+    def task(self) -> str:
+        """The name without its split."""
+        return self.name.rsplit(" (", 1)[0]
 
     @classmethod
     def of(
@@ -55,7 +61,7 @@ class EvaluationData:
         schema.check(basis.sizes, "the training data")
         label = "the evaluated data" if training is None else "the training split"
         label += f" ({basis.episodes:,} episodes)"
-        return cls(name, source, schema, episodes, Normalizer.fit(basis.states), label)
+        return cls(name, source, schema, episodes, basis.state_normalizer, label)
 
     @classmethod
     def validation_of(cls, dataset: Dataset) -> "EvaluationData":
@@ -82,8 +88,11 @@ def evaluate(
         raise InputError("horizon and windows must be at least 1, and the seed from 0 to 2^32 - 1")
     if BASELINE in models:
         raise InputError(f"the name {BASELINE!r} is kept for the baseline")
+    models = {name: m.for_data(data.task, data.schema.sizes[0]) for name, m in models.items()}
     for name, model in models.items():
         data.schema.check(model.sizes, name)
+    if max_windows is None and any(0 not in model.noise_shape for model in models.values()):
+        max_windows = SAMPLED_WINDOWS
     transitions = Windows.of(data.episodes, data.schema, 1)
     windows = Windows.of(data.episodes, data.schema, horizon, max_windows)
     score = partial(score_windows, normalizer=data.normalizer, mesh=local_mesh(), seed=seed)
@@ -172,7 +181,7 @@ def _training(model: WorldModel, episodes: Trajectories) -> dict[str, Any]:
     """What the model was trained on; the counts are None if its file does not say."""
     origin, scored = provenance_of(model), episodes.fingerprints
     seen = {"trained_on_episodes": origin.trained_on, "selected_on_episodes": origin.selected_on}
-    return {"dataset": origin.dataset, "source": origin.source} | {
+    return {"dataset": origin.name, "source": origin.source} | {
         key: None if known is None else sum(episode in known for episode in scored)
         for key, known in seen.items()
     }

@@ -17,7 +17,13 @@ Carry = Any  # an opaque pytree; the batch comes first in every leaf, so that a 
 
 class Prediction(NamedTuple):
     state: jax.Array  # [B, S] for a step and [B, T, S] for a rollout, in the data's own units
-    extras: Any = None  # a pytree with the same leading axes, such as an ensemble's disagreement
+    uncertainty: Any = None  # [B] or [B, T] in the units of NMSE, from a model that has one
+
+
+class Samples(NamedTuple):
+    states: jax.Array  # [B, K, T, S]
+    mean: jax.Array  # [B, T, S]
+    spread: jax.Array  # [B, T, S] their standard deviation
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,13 +55,28 @@ class WorldModel(abc.ABC):
         """Advance by actions [B, T, A]. A family that predicts many steps at once overrides it."""
         return scan_steps(self.step, carry, actions, noise)[1]
 
-    def for_sampling(self, num_steps: int, environment: str | None) -> Self:
-        """This model with its denoising passes and environment chosen, if it has any."""
+    @property
+    def environment_names(self) -> tuple[str, ...]:
+        """The environments that the model tells apart by name."""
+        return ()
+
+    def for_environment(self, name: str | None, state_size: int) -> Self:
+        """This model set to one of its environments: the named one, or the one of that width."""
+        return self
+
+    def for_data(self, name: str, state_size: int) -> Self:
+        """Likewise, for data whose name the model need not know."""
+        return self.for_environment(name if name in self.environment_names else None, state_size)
+
+    def for_sampling(self, **settings: Any) -> Self:
+        """This model with other `passes`, `schedule` or `stabilization`, if it denoises."""
         return self
 
     def predict(self, state: jax.Array, actions: jax.Array, noise: jax.Array) -> jax.Array:
-        """The traceable core of `rollout`: [B, S], [B, T, A], [B, T, ...] -> [B, T, S]."""
-        return self.unroll(self.start(state[:, None], actions[:, :0]), actions, noise).state
+        """The traceable core of `rollout`, for its `state` and `actions`, and noise [B, T, ...]."""
+        context = state[:, None] if state.ndim == 2 else state
+        between, ahead = jnp.split(actions, [context.shape[1] - 1], axis=1)
+        return self.unroll(self.start(context, between), ahead, noise).state
 
     def rollout(
         self,
@@ -63,23 +84,47 @@ class WorldModel(abc.ABC):
         actions: ArrayLike,
         noise: ArrayLike | None = None,
         seed: int = 0,
-        num_steps: int = 20,
+        num_steps: int | None = None,
         environment: str | None = None,
     ) -> jax.Array:
         """Raw state [B, S] and raw actions [B, T, A] -> the raw states that follow, [B, T, S].
 
-        A deterministic model ignores the other arguments.
+        For a longer context, give states [B, C, S], and actions [B, C - 1 + T, A] that begin
+        with those between them. `noise` is standard normal, [B, T, *noise_shape]; without it,
+        `seed` draws it. `num_steps` is the denoising passes, 20 unless `for_sampling` set
+        others. A deterministic model ignores all three.
         """
-        model = self.for_sampling(num_steps, environment)
         now, plan = _float32(state), _float32(actions)
+        model = self.for_environment(environment, now.shape[-1] if now.ndim else 0)
+        if num_steps is not None:
+            model = model.for_sampling(passes=num_steps)
         state_size, action_size = model.sizes
-        if plan.ndim != 3 or (now.shape, plan.shape[2]) != ((len(plan), state_size), action_size):
+        context = now.shape[1] if now.ndim == 3 else 1
+        if (
+            (now.ndim, plan.ndim) not in ((2, 3), (3, 3))
+            or (len(now), now.shape[-1], plan.shape[2]) != (len(plan), state_size, action_size)
+            or not 1 <= context <= plan.shape[1] + 1
+        ):
             raise InputError(
                 f"rollout needs a state [B, {state_size}] and actions [B, T, {action_size}], "
                 f"not {list(now.shape)} and {list(plan.shape)}"
             )
-        ignored = noise is None or 0 in model.noise_shape
-        return _rollout(model, now, plan, None if ignored else _float32(noise), seed)
+        draws = None if noise is None or 0 in model.noise_shape else _float32(noise)
+        needed = (len(plan), plan.shape[1] - context + 1, *model.noise_shape)
+        if draws is not None and draws.shape != needed:
+            raise InputError(f"rollout needs noise {list(needed)}, not {list(draws.shape)}")
+        return _rollout(model, now, plan, draws, seed)
+
+    def sample(
+        self, state: ArrayLike, actions: ArrayLike, samples: int = 8, **options: Any
+    ) -> Samples:
+        """Several rollouts from each start. `options` are those of `rollout`."""
+        if samples < 1:
+            raise InputError(f"samples must be at least 1, not {samples}")
+        copies = (np.repeat(np.atleast_1d(part), samples, axis=0) for part in (state, actions))
+        states = self.rollout(*copies, **options)
+        states = states.reshape(len(states) // samples, samples, *states.shape[1:])
+        return Samples(states, states.mean(axis=1), states.std(axis=1))
 
 
 def _float32(values: Any) -> Any:
@@ -92,11 +137,12 @@ def _rollout(
     model: WorldModel, state: jax.Array, actions: jax.Array, noise: jax.Array | None, seed: int
 ) -> jax.Array:
     if noise is None:
-        noise = window_noise(seed, jnp.arange(len(state)), actions.shape[1], model.noise_shape)
+        steps = actions.shape[1] - (state.shape[1] - 1 if state.ndim == 3 else 0)
+        noise = window_noise(seed, jnp.arange(len(state)), steps, model.noise_shape)
     return model.predict(state, actions, noise)
 
 
-Family = TypeVar("Family", bound=type[WorldModel])
+Family = TypeVar("Family", bound=type)
 
 
 def model_family(cls: Family) -> Family:

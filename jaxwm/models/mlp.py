@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
+from jaxwm.models.layers import dense, sigmoid
 
 HIDDEN_SIZES = (256, 256, 256)
 Params = dict[str, dict[str, Any]]  # "layer0", ... -> "kernel" [in, out] and "bias" [out]
@@ -22,14 +23,6 @@ class Activations(NamedTuple):
     slopes: list[jax.Array]  # [..., out] derivative of each SiLU
 
 
-def product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    """`rows @ kernel` at the kernel's precision, accumulated and returned in float32."""
-    # Without "highest", recent GPUs would round float32 factors to TF32.
-    precision = "highest" if kernel.dtype == jnp.float32 else None
-    rows = rows.astype(kernel.dtype)
-    return jnp.dot(rows, kernel, precision=precision, preferred_element_type=jnp.float32)
-
-
 class Network(nn.Module):
     widths: tuple[int, ...]  # of each layer's output
 
@@ -38,15 +31,9 @@ class Network(nn.Module):
         seen = Activations([], [])
         for index, width in enumerate(self.widths):
             seen.inputs.append(rows)
-            rows = nn.Dense(
-                width,
-                kernel_init=nn.initializers.zeros,  # `init_params` draws the real values
-                dot_general=product,
-                promote_dtype=lambda *arrays, **_: list(arrays),
-                name=f"layer{index}",
-            )(rows)
+            rows = dense(width, f"layer{index}")(rows)
             if index < len(self.widths) - 1:
-                gate = 0.5 + 0.5 * jnp.tanh(0.5 * rows)  # the sigmoid, in its cheapest form
+                gate = sigmoid(rows)
                 rows = rows * gate
                 seen.slopes.append(gate + rows * (1 - gate))
         return rows, seen

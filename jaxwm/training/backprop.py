@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxwm.models.mlp import Activations, Params, advance, layers_of, params_of, product
+from jaxwm.models.layers import product
+from jaxwm.models.mlp import Activations, Params, advance, layers_of, params_of
 from jaxwm.rollout import scan_steps
 
 
@@ -46,7 +47,7 @@ def _backward(
     dtypes: tuple[str, ...], saved: Any, state_errors: jax.Array
 ) -> tuple[Params, jax.Array, None]:
     kernels, seen = saved
-    transposed = [_transpose(kernel) for kernel in kernels]
+    transposed = [transpose(kernel) for kernel in kernels]
 
     def step(later: jax.Array, now: Any) -> tuple[jax.Array, list[jax.Array]]:
         state_error, slopes = now
@@ -62,7 +63,7 @@ def _backward(
     )
     gradients = [
         {
-            "kernel": product(_transpose(rows), error),
+            "kernel": product(transpose(rows), error),
             "bias": product(jnp.ones((1, len(error))), error)[0],  # faster than a sum
         }
         for rows, error in zip(_unpack(seen.inputs), _unpack(errors), strict=True)
@@ -87,6 +88,6 @@ def _unpack(stacks: list[jax.Array]) -> list[jax.Array]:
     return [row.view(jnp.bfloat16) if row.dtype == jnp.uint16 else row for row in rows]
 
 
-def _transpose(matrix: jax.Array) -> jax.Array:
+def transpose(matrix: jax.Array) -> jax.Array:
     """Really move the data. XLA's fast CPU kernels refuse an operand that is only relabelled."""
     return jax.lax.optimization_barrier(matrix.T.reshape(-1)).reshape(matrix.shape[::-1])

@@ -1,13 +1,21 @@
 """Which windows each update sees. It depends on the seed and the update's number alone."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxwm.training.update import Batches
 
 Sampler = Callable[[int, int], Batches]  # (first update, count) -> their batches
+
+
+class Draws(NamedTuple):
+    """The examples of a batch."""
+
+    starts: Any  # the first row of each window
+    seeds: Any  # for the noise of a loss; fresh at every visit to a window
 
 
 def updates_per_epoch(windows: int, batch: int) -> int:
@@ -27,7 +35,8 @@ def epoch_sampler(starts: np.ndarray, batch: int, seed: tuple[int, ...]) -> Samp
         epochs, positions = np.divmod(np.arange(first, first + count), per_epoch)
         rows = [shuffled(epoch)[at] for epoch, at in zip(epochs, positions, strict=True)]
         real = positions[:, None] * batch + np.arange(batch) < len(starts)
-        return Batches(np.stack(rows), (real / real.sum(1, keepdims=True)).astype(np.float32))
+        weights = (real / real.sum(1, keepdims=True)).astype(np.float32)
+        return Batches(_draws(rows, seed, first), weights)
 
     return sample
 
@@ -38,6 +47,23 @@ def random_sampler(starts: np.ndarray, batch: int, seed: tuple[int, ...]) -> Sam
     def sample(first: int, count: int) -> Batches:
         updates = range(first, first + count)
         rows = [np.random.default_rng((*seed, update)).choice(starts, batch) for update in updates]
-        return Batches(np.stack(rows), np.full((count, batch), 1 / batch, np.float32))
+        return Batches(_draws(rows, seed, first), np.full((count, batch), 1 / batch, np.float32))
 
     return sample
+
+
+def side_by_side(samplers: Sequence[Sampler]) -> Sampler:
+    """Examples [K, B, M], with one column from each of M samplers of the same weights."""
+
+    def sample(first: int, count: int) -> Batches:
+        examples, weights = zip(*(sampler(first, count) for sampler in samplers), strict=True)
+        return Batches(Draws(*map(np.dstack, zip(*examples, strict=True))), weights[0])
+
+    return sample
+
+
+def _draws(rows: list[np.ndarray], seed: tuple[int, ...], first: int) -> Draws:
+    """Seeds count on from a random number, so that none repeats within 2^32 examples."""
+    starts, origin = np.stack(rows), np.random.default_rng(seed).integers(2**32)
+    counted = origin + first * starts.shape[1] + np.arange(starts.size).reshape(starts.shape)
+    return Draws(starts, counted.astype(np.uint32))

@@ -6,26 +6,28 @@ Most logged steps are free motion, which is learned early; the drift comes from 
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
-from jaxwm.data.trajectories import Trajectories
 from jaxwm.evaluation.physical import tipped_rows
 from jaxwm.evaluation.scoring import Windows, score_windows
-from jaxwm.models.mlp import MlpModel
+from jaxwm.models.base import WorldModel
 
 MAX_ERROR = 0.035  # root NMSE of a step; the cap keeps the unpredictable from taking over
 TIPPED_WEIGHT = 0.2  # a tipped body's heading is noise, which no amount of training removes
 _COPIES = 4  # table entries per window, on average
 
 
-def row_errors(model: MlpModel, data: Trajectories, schema: Schema, mesh: Mesh) -> np.ndarray:
+def row_errors(model: WorldModel, dataset: Dataset, mesh: Mesh) -> np.ndarray:
     """[N] root NMSE of the step from each row, over the poses if the schema names any.
 
     Other columns, such as contact flags, are mostly wrong where nothing can be learned.
     """
+    data, schema = dataset.train, dataset.schema
+    model = model.for_data(dataset.name, data.sizes[0]).for_sampling(passes=1)
     poses = [field.kind in ("position", "heading", "quaternion") for field in schema.fields]
     counted = np.repeat(poses, [field.size for field in schema.fields]) | (not any(poses))
-    offset, scale = model.state_normalizer
+    offset, scale = data.state_normalizer
     poses_only = Normalizer(offset, np.where(counted, scale, np.inf))
     steps = Windows.of(data, Schema.plain(*data.sizes), 1)
     errors = np.zeros(len(data.states))

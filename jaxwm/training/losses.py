@@ -1,16 +1,15 @@
 """Losses of the MLP on windows of normalised rows."""
 
-from typing import Any, NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from jaxwm.models.mlp import Params, layers_of
-from jaxwm.rollout import cut_windows, window_noise
+from jaxwm.rollout import window_noise
 from jaxwm.training.backprop import unroll
-from jaxwm.training.conditioning import Conditioning, fold
+from jaxwm.training.batches import Draws
+from jaxwm.training.corpus import Rows
+from jaxwm.training.folding import fold
 from jaxwm.training.recipes import Phase, Recipe
-from jaxwm.training.relabelling import Relabellings, relabel
 from jaxwm.training.update import Loss
 
 ANCHOR_STRIDE = 10
@@ -21,14 +20,13 @@ RANGE_LIMIT = 1.25  # normalised; the training data lies within 1
 RANGE_CONTRACTION = 0.97  # per step, of whatever lies past the limit
 
 
-class MlpData(NamedTuple):
-    rows: Any  # [N, S + A], normalised
-    conditioning: Conditioning | None
-    relabellings: Relabellings | None
+def robust(nmse: jax.Array, knee: float | None) -> jax.Array:
+    """Grows as the root of a large error, so that a few surprises do not own the gradient."""
+    return nmse if knee is None else jnp.sqrt(nmse + knee**2)
 
 
 def window_loss(recipe: Recipe, phase: Phase) -> Loss:
-    """The loss of each window, given their first rows [B]."""
+    """The loss of each window."""
 
     def predict(params: Params, state: jax.Array, actions: jax.Array) -> jax.Array:
         return unroll(_layer_dtypes(recipe, len(params)), params, state, actions)
@@ -37,9 +35,7 @@ def window_loss(recipe: Recipe, phase: Phase) -> Loss:
         """Rows [B, T, S + A] and their next states [B, T, S] -> [B], unrolled from the first."""
         size = after.shape[-1]
         predicted = predict(params, before[:, 0, :size], before[:, :, size:])
-        nmse = jnp.square(predicted - after).mean(axis=2)
-        knee = recipe.robust_knee
-        return (nmse if knee is None else jnp.sqrt(nmse + knee**2)).mean(axis=1)
+        return robust(jnp.square(predicted - after).mean(axis=2), recipe.robust_knee).mean(axis=1)
 
     def one_step_loss(params: Params, before: jax.Array, after: jax.Array) -> jax.Array:
         """The same shapes, but every transition starts from its true state."""
@@ -58,11 +54,11 @@ def window_loss(recipe: Recipe, phase: Phase) -> Loss:
         allowed = RANGE_LIMIT + RANGE_CONTRACTION * jax.nn.relu(jnp.abs(states) - RANGE_LIMIT)
         return jax.nn.relu(jnp.abs(following) - allowed).reshape(len(rows), -1).mean(axis=1)
 
-    def loss(params: Params, data: MlpData, starts: jax.Array) -> jax.Array:
+    def loss(params: Params, data: Rows, draws: Draws) -> jax.Array:
+        starts = draws.starts
         # Folding here means that the network which is trained is the one that is exported.
         params = fold(params, data.conditioning)
-        windows = cut_windows(data.rows, starts, phase.horizon + 1)
-        windows = relabel(windows, starts, data.relabellings)
+        windows = data.windows(starts, phase.horizon)
         before, after = windows[:, :-1], windows[:, 1:, : len(layers_of(params)[-1]["bias"])]
         if not phase.unrolled or phase.horizon == 1:
             return one_step_loss(params, before, after)

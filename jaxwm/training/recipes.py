@@ -10,6 +10,7 @@ MAX_LENGTH = 1000
 _UPDATES_EXPONENT = 0.7
 MIN_UPDATES = 1000  # however small the data, fewer leave the network unfitted
 OptimizerName = Literal["adamw", "soap"]
+ModelName = Literal["mlp", "diffusion", "objects", "ensemble"]
 RecipeName = Literal["rollout", "reference", "quick"]
 # "mixed" keeps the thin first and last layers in float32, which folded conditioning needs.
 Products = Literal["float32", "bfloat16", "mixed"]
@@ -23,7 +24,7 @@ class Phase:
     batch: int  # windows in an update
     learning_rate: float
     updates: int = 0  # on windows drawn at random, or else
-    epochs: int = 0  # passes over every window
+    epochs: float = 0  # passes over every window
     unrolled: bool = True  # feed the model its own predictions, not the true states
     annealed: bool = True  # warm up, then decay linearly to zero
     hard_share: float = 0.0  # of the random draws that favour windows with a large error
@@ -42,6 +43,8 @@ class Recipe:
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
     relabelled: bool = True  # also train with the schema's interchangeable bodies swapped
     robust_knee: float | None = 0.01  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
+    hidden: tuple[int, ...] = (256, 256, 256)  # the widths of an MLP's layers
+    members: int = 5  # of an ensemble
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
 
@@ -49,10 +52,12 @@ class Recipe:
         """The same recipe with `length` times the work: mostly in updates, partly in batch size."""
         if length == 1:
             return self
-        if any(phase.epochs for phase in self.phases):
-            raise InputError(f"the {self.name} recipe counts epochs, so its length is fixed")
         if not 0 < length <= MAX_LENGTH:
             raise InputError(f"the length must be above 0 and at most {MAX_LENGTH}, not {length}")
+        if any(phase.epochs for phase in self.phases):  # a protocol: only its epochs may change
+            return replace(
+                self, phases=tuple(replace(p, epochs=p.epochs * length) for p in self.phases)
+            )
         # A short run needs many small updates more than it needs a few accurate ones.
         updates, batch = length**_UPDATES_EXPONENT, length ** (1 - _UPDATES_EXPONENT)
         phases = (
@@ -109,4 +114,40 @@ QUICK = Recipe(
     simulated_fraction=0.1,
 )
 
+# The larger networks cost several times as much per row, so their batches are smaller.
+DIFFUSION_ROLLOUT = replace(
+    ROLLOUT,
+    phases=(
+        Phase(2, 768, 1.5e-2, updates=2000),
+        Phase(12, 192, 8e-3, updates=15000, hard_share=0.5, validations=2),
+        Phase(40, 96, 1e-3, updates=1500, hard_share=0.5),
+    ),
+    weight_decay=0.03,
+)
+OBJECTS_ROLLOUT = replace(
+    ROLLOUT,
+    phases=(
+        Phase(1, 1024, 1.5e-2, updates=3000),
+        Phase(10, 192, 8e-3, updates=11000, hard_share=0.7, validations=2),
+        Phase(40, 96, 1e-3, updates=1200, hard_share=0.7),
+    ),
+    weight_decay=0.03,
+    full_length_transitions=500_000,
+    simulated_fraction=0.1,
+)
+LARGER_QUICK = replace(
+    QUICK, phases=(Phase(2, 384, 1e-2, updates=500), Phase(8, 96, 6e-3, updates=1000))
+)
+
 RECIPES = {recipe.name: recipe for recipe in (ROLLOUT, REFERENCE, QUICK)}
+_OWN_RECIPES = {
+    "diffusion": {"rollout": DIFFUSION_ROLLOUT, "quick": LARGER_QUICK},
+    "objects": {"rollout": OBJECTS_ROLLOUT, "quick": LARGER_QUICK},
+}
+
+
+def recipe_for(model: str, name: str) -> Recipe:
+    """The recipe of that name, sized for a model family. `reference` is the same for all."""
+    if name not in RECIPES:
+        raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
+    return _OWN_RECIPES.get(model, {}).get(name, RECIPES[name])

@@ -54,6 +54,11 @@ class RunFolder:
             raise InputError(f"{self.settings_file} is damaged, or is not jaxwm's") from None
         raise InputError(f"{self.path} was written by a newer jaxwm; upgrade to open it")
 
+    def data_sources(self) -> list[Any]:
+        """Where each of the run's datasets came from, if a run has begun here."""
+        settings = self.read()["settings"] if self.settings_file.exists() else {}
+        return [data["source"] for data in settings.get("data", ())]
+
     def validations(self) -> list[Record]:
         """The readable validation records: a live run may be in mid-line."""
         records = []

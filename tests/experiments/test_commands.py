@@ -63,7 +63,7 @@ def test_the_same_command_resumes_and_other_settings_or_data_are_refused(files, 
     with pytest.raises(SystemExit, match="optimizer is 'soap' there and 'adamw' here"):
         call(train, "--data", data, "--optimizer", "adamw", *options)
     changed = toys.save_npz(tmp_path / "logs.npz", toys.pendulum(20, seed=5))
-    with pytest.raises(SystemExit, match=r"data\.train\.digest"):
+    with pytest.raises(SystemExit, match=r"data\.0\.train\.digest"):
         call(train, "--data", changed, *options)
 
 

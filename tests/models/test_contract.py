@@ -7,7 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 
+import bridge
+from bridge.convert import FORMATS
 from jaxwm.errors import InputError
 from jaxwm.models.base import Prediction, WorldModel, model_family
 from jaxwm.models.mlp import MlpModel
@@ -19,7 +22,7 @@ from tests import toys
 @model_family
 @dataclass(frozen=True, eq=False)
 class RandomWalk(WorldModel):
-    """A family with noise, extras and a carry of its own, to keep the interface honest."""
+    """A family with noise, uncertainty and a carry of its own, to keep the interface honest."""
 
     spread: jax.Array
     sizes = (3, 1)
@@ -30,11 +33,14 @@ class RandomWalk(WorldModel):
 
     def step(self, carry, action, noise):
         carry = {"at": carry["at"] + action + self.spread * noise, "steps": carry["steps"] + 1}
-        return carry, Prediction(carry["at"], extras=carry["steps"])
+        return carry, Prediction(carry["at"], uncertainty=carry["steps"])
 
 
 FAMILIES = {
     "mlp": toys.random_mlp(),
+    "ensemble": toys.random_ensemble(),
+    "diffusion": toys.random_diffusion(),
+    "objects": toys.random_objects(),
     "unchanged": Unchanged((3, 1)),
     "random walk": RandomWalk(jnp.float32(0.1)),
 }
@@ -86,6 +92,27 @@ def test_a_beam_can_gather_the_carry(model):
     carry = jax.tree.map(lambda leaf: leaf[chosen], model.start(state[:, None], actions[:, :0]))
     gathered = model.unroll(carry, actions[chosen], noise[chosen]).state
     chex.assert_trees_all_close(gathered, model.rollout(state, actions, noise)[chosen], atol=1e-5)
+
+
+def test_later_actions_cannot_change_earlier_predictions(model):
+    state, actions, noise = inputs(model)
+    other = np.concatenate([actions[:, :4], -actions[:, 4:]], axis=1)
+    chex.assert_trees_all_equal(*(model.rollout(state, a, noise)[:, :4] for a in (actions, other)))
+
+
+def test_the_export_round_trips_and_torch_agrees(model):
+    if type(model) not in FORMATS:
+        with pytest.raises(InputError, match="no export format"):
+            bridge.save(model, "model.pt")
+        return
+    bridge.save(model, "model.pt")
+    chex.assert_trees_all_equal(bridge.load("model.pt"), model)
+    state, actions = toys.random_inputs(model, steps=22)
+    noise = np.array(window_noise(0, jnp.arange(4), 20, model.noise_shape))
+    context = np.stack([state * 0.9, state * 1.1, state], axis=1)
+    with torch.no_grad():
+        theirs = bridge.load_torch("model.pt").rollout(context, actions, noise)
+    np.testing.assert_allclose(theirs, model.rollout(context, actions, noise), atol=1e-4)
 
 
 def test_wrong_shapes_get_a_clear_error(model):

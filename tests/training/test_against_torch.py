@@ -8,8 +8,8 @@ import torch
 
 import bridge
 from bridge.torch_models import module_from_payload
+from jaxwm.training.jobs import model_job
 from jaxwm.training.loop import run_job
-from jaxwm.training.mlp import mlp_job
 from jaxwm.training.recipes import REFERENCE
 from tests import toys
 
@@ -53,7 +53,7 @@ def flat(network):
 @pytest.mark.parametrize("recipe", [PUBLISHED, EXAGGERATED], ids=["published", "exaggerated"])
 def test_weights_and_ema_agree_after_20_updates(dataset, recipe):
     dataset = replace(dataset, train=toys.pendulum(2))
-    job = mlp_job(dataset, recipe)
+    job = model_job([dataset], recipe)
     final = run_job(job)
     assert final.step == 20
 

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import chex
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,7 +13,7 @@ from jaxwm.data.trajectories import Trajectories
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.training.batches import epoch_sampler, random_sampler
 from jaxwm.training.difficulty import weighted_starts
-from jaxwm.training.mlp import mlp_job
+from jaxwm.training.jobs import model_job
 from jaxwm.training.recipes import REFERENCE, ROLLOUT
 from tests import toys
 
@@ -21,13 +22,13 @@ def test_the_reference_protocol_sees_each_window_once_per_epoch_in_56316_updates
     rows = np.zeros((1000 * 1001, 1), np.float32)
     data = Trajectories(rows, rows, np.arange(1001) * 1001)
     dataset = Dataset("blank", "user", Schema.plain(1, 1), data, data.slice_episodes(0, 1))
-    [stage] = mlp_job(dataset, REFERENCE).stages
+    [stage] = model_job([dataset], REFERENCE).stages
     assert (stage.updates, stage.validations) == (56_316, 4)
 
     inside = (np.arange(1000)[:, None] * 1001 + np.arange(901)).ravel()
     sample = stage.sampler(None)
     epochs = [sample(epoch * 14_079, 14_079) for epoch in range(4)]
-    for starts, weights in epochs:
+    for (starts, _), weights in epochs:
         seen = starts[weights > 0]
         np.testing.assert_array_equal(np.sort(seen), inside)
         np.testing.assert_array_equal(seen // 1001, (seen + 100) // 1001)
@@ -40,7 +41,7 @@ def test_the_reference_protocol_sees_each_window_once_per_epoch_in_56316_updates
 def test_batches_do_not_depend_on_where_a_run_resumes(sampler, windows, first):
     whole = sampler(np.arange(windows), 3, (0,))(0, 12)
     rest = sampler(np.arange(windows), 3, (0,))(first, 12 - first)
-    chex.assert_trees_all_equal(tuple(rest), tuple(part[first:] for part in whole))
+    chex.assert_trees_all_equal(rest, jax.tree.map(lambda part: part[first:], whole))
 
 
 def test_the_rollout_recipe_shortens_for_small_data_only():

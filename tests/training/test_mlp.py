@@ -5,15 +5,18 @@ import pytest
 
 from jaxwm.cube.layout import cube_schema
 from jaxwm.cube.tasks import TASKS
+from jaxwm.data.conditioning import fit_conditioning
 from jaxwm.data.dataset import Dataset
+from jaxwm.data.environments import Environments
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.errors import InputError
 from jaxwm.models.mlp import advance
-from jaxwm.training.conditioning import fit_conditioning, fold
-from jaxwm.training.mlp import mlp_job, train_mlp
+from jaxwm.training.folding import fold
+from jaxwm.training.jobs import model_job
 from jaxwm.training.recipes import REFERENCE
 from jaxwm.training.relabelling import relabel, relabellings
+from jaxwm.training.runs import train
 from tests import toys
 
 
@@ -40,28 +43,30 @@ def test_folding_equals_a_network_fed_standardised_inputs_and_offsets(dataset):
 @pytest.mark.parametrize("recipe", [toys.TINY, REFERENCE], ids=["conditioned", "plain"])
 def test_fine_tuning_starts_from_the_exports_predictions(dataset, recipe):
     init = toys.random_mlp()  # its normalisers are not this dataset's
-    job = mlp_job(dataset, recipe, init=init)
+    job = model_job([dataset], recipe, init=init)
     inputs = toys.random_inputs(init)
     np.testing.assert_allclose(
         job.to_model(job.params).rollout(*inputs), init.rollout(*inputs), atol=1e-5
     )
     with pytest.raises(InputError, match="fine-tune has states of 4"):
-        mlp_job(dataset, recipe, init=toys.random_mlp(4))
+        model_job([dataset], recipe, init=toys.random_mlp(4))
 
 
 def test_relabelling_swaps_the_cubes_raw_columns():
     raw = np.random.default_rng(0).normal(np.arange(42), np.arange(1, 43), (5, 42))
     normalizer = Normalizer.fit(raw)
-    table = relabellings(cube_schema(TASKS["cube-double"]), normalizer)
+    table = relabellings(Environments(("two",), (cube_schema(TASKS["cube-double"]),)), normalizer)
     windows = np.float32([normalizer.normalize(raw)] * 2)
-    same, swapped = normalizer.denormalize(relabel(windows, np.array([6, 7]), table))
+    same, swapped = normalizer.denormalize(
+        relabel(windows, np.array([6, 7]), np.array([0, 0]), table)
+    )
     np.testing.assert_allclose(same, raw, atol=1e-4)
     np.testing.assert_allclose(swapped, raw[:, np.r_[:19, 28:37, 19:28, 37:42]], atol=1e-4)
 
 
 def test_fine_tuning_never_returns_a_model_worse_than_its_start(dataset, trained):
     harmful = replace(toys.TINY, phases=(replace(toys.TINY.phases[0], learning_rate=1.0),))
-    figures = train_mlp(dataset, harmful, init=trained).metadata
+    figures = train(dataset, harmful, init=trained).metadata
     assert figures["step"] == 0
     assert figures["metrics"]["rollout_nmse"] == pytest.approx(
         trained.metadata["metrics"]["rollout_nmse"], 0.01
@@ -78,6 +83,6 @@ def test_constant_columns_and_short_episodes_train():
 
     parts = (awkward(toys.pendulum(count, rows=20, seed=count)) for count in (100, 5))
     recipe = replace(toys.LEARNING, phases=toys.LEARNING.phases[:1])
-    figures = train_mlp(Dataset("", "user", Schema.plain(5, 3), *parts), recipe).metadata["metrics"]
+    figures = train(Dataset("", "user", Schema.plain(5, 3), *parts), recipe).metadata["metrics"]
     assert figures["horizon"] == 19
     assert figures["rollout_nmse"] < figures["unchanged_rollout_nmse"] / 20

@@ -29,8 +29,8 @@ class Weights(Unchanged):
     values: np.ndarray
 
 
-def loss(params, data, rows):
-    return jnp.square(params[0] - data[rows])
+def loss(params, data, draws):
+    return jnp.square(params[0] - data[draws.starts])
 
 
 def train(path, *, stop_at=None, settings=None, data=None):

@@ -1,0 +1,1 @@
+"""The Diffusion Forcing transformer: its network, its sampling schedules, and the model."""
