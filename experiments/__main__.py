@@ -9,6 +9,7 @@ COMMANDS = {
     "export": "write an export from a run's checkpoint",
     "collect": "simulate OGBench play data",
     "cart": "the cart lab: does a model help an agent act?",
+    "control": "solve OGBench's cube goals by planning in a model",
     "ablation": "see what each part of the rollout recipe gains",
     "benchmark": "time jaxwm against PyTorch and NumPy",
 }

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import tyro
@@ -11,6 +12,20 @@ from jaxwm.errors import InputError
 from jaxwm.files import cache_dir
 
 Options = TypeVar("Options")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Run as one of several processes, all started with the same other options."""
+
+    auto: bool = False
+    """Find the others through SLURM, Open MPI, Kubernetes or the TPU runtime."""
+    coordinator: str | None = None
+    """Without a launcher: HOST:PORT, where process 0 listens."""
+    processes: int | None = None
+    """Without a launcher: how many there are."""
+    index: int | None = None
+    """Without a launcher: which one this is, from 0."""
 
 
 def run_command(
@@ -22,13 +37,20 @@ def run_command(
     try:
         run(tyro.cli(options, args=argv, prog=f"jaxwm {name}", config=flags))
     except (InputError, OSError) as error:
+        if _in_cluster():  # an orderly exit would wait for the others, which wait for this one
+            print(f"error: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("\nStopped. Run the same command again to go on.", file=sys.stderr)
         sys.exit(130)
 
 
-def configure_jax() -> None:
+def _in_cluster() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
+def configure_jax(cluster: Cluster = Cluster()) -> None:
     """Settings that the library leaves alone. They must be made before JAX is imported."""
     import loky
 
@@ -39,3 +61,16 @@ def configure_jax() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_dir() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    if cluster != Cluster():
+        import jax
+
+        try:
+            jax.distributed.initialize(
+                cluster.coordinator,
+                cluster.processes,
+                cluster.index,
+                coordinator_bind_address=cluster.coordinator,
+            )
+        except (RuntimeError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"cannot join the other processes: {reason}") from None

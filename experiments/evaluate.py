@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tyro.conf import Positional
 
-from experiments.command import configure_jax, run_command
-from jaxwm.cube.tasks import SourceChoice, cube_task
+from experiments.command import Cluster, configure_jax, run_command
+from jaxwm.cube.catalogue import DATASETS
+from jaxwm.cube.tasks import SourceChoice
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 
@@ -26,15 +27,15 @@ class Options:
     models: Positional[tuple[Path, ...]]
     """Exports (.pt), or run folders for their best model."""
     task: str | None = None
-    """A cube task. Default: the one that the exports or --val-data name."""
+    """An OGBench dataset. Default: the one that the exports or --val-data name."""
     source: SourceChoice = "auto"
     """auto: the official files if they can be had, otherwise simulated data."""
     split: Literal["val", "test"] = "val"
     """test: simulated episodes that play no part in training or in choosing the best model."""
     val_data: Path | None = None
-    """Score on this .npz, with its own normaliser unless --data or --source is given too."""
+    """Score on this file, with its own normaliser unless --data or --source is given too."""
     data: Path | None = None
-    """The training .npz, whose normaliser the scores use. Alone: score on its last tenth."""
+    """The training file, whose normaliser the scores use. Alone: score on its last tenth."""
     horizon: int = 100
     """Steps in a rollout."""
     windows: int | None = None
@@ -47,6 +48,7 @@ class Options:
     """The noise level, from 0 to 1, that a finished token is said to have. Default: 0."""
     seed: int = 0
     """For the noise of a model that samples."""
+    cluster: Cluster = Cluster()  # noqa: RUF009
     out: Path = Path("runs/evaluate")
     """Where the report goes."""
 
@@ -58,10 +60,11 @@ def run(options: Options) -> None:
         raise InputError("--split test is a task's own data, so it cannot go with your files")
     if options.data is not None and options.source != "auto":
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
-    configure_jax()
+    configure_jax(options.cluster)
     import bridge
     from experiments.evaluation_page import publish
     from experiments.terminal import Terminal
+    from jaxwm.devices import is_writer, writer_first
     from jaxwm.evaluation.report import evaluate
     from jaxwm.provenance import provenance_of
     from jaxwm.training.run_folder import RunFolder
@@ -80,8 +83,9 @@ def run(options: Options) -> None:
         from_run = file in (folder.export_file("best"), folder.export_file("final"))
         if from_run and folder.settings_file.exists() and folder.log_file.exists():
             histories[str(path)] = folder.validations()
-    with Terminal() as terminal:
-        data = _data(options, [provenance_of(model) for model in models.values()], terminal)
+    with Terminal(quiet=not is_writer()) as terminal:
+        with writer_first():
+            data = _data(options, [provenance_of(model) for model in models.values()], terminal)
         report = evaluate(
             models,
             data,
@@ -90,36 +94,26 @@ def run(options: Options) -> None:
             seed=options.seed,
             progress=terminal,
         )
-        publish(report, histories, options.out, terminal)
+        if is_writer():
+            publish(report, histories, options.out, terminal)
 
 
 def _data(options: Options, origins: Collection[Provenance], progress: Progress) -> EvaluationData:
-    from jaxwm.cube.layout import cube_schema
-    from jaxwm.cube.sources import task_files
-    from jaxwm.cube.tasks import TASKS
-    from jaxwm.data.npz import read_trajectories
+    from jaxwm.data.readers import read_trajectories
     from jaxwm.data.schema import Schema
     from jaxwm.datasets import identify, load_files, load_task
     from jaxwm.evaluation.report import EvaluationData
 
     def task_name() -> str:
-        named = {name for origin in origins for name in origin.datasets if name in TASKS}
+        named = {name for origin in origins for name in origin.datasets if name in DATASETS}
         if options.task is None and len(named) != 1:
-            raise InputError("the exports do not name one cube task; give --task or --val-data")
+            raise InputError("the exports do not name one task; give --task or --val-data")
         return options.task or named.pop()
 
     file = options.val_data or options.data
     if file is None:
-        task = cube_task(task_name())
-        if options.split == "test" and options.source == "official":
-            raise InputError("the official data has no test split")
-        choice = "simulated" if options.split == "test" else options.source
-        source, files = task_files(task, choice, splits=("train", options.split), progress=progress)
-        name, schema = f"{task.name} ({options.split})", cube_schema(task)
-        training, episodes = map(read_trajectories, files)
-        return EvaluationData.of(
-            episodes, training=training, schema=schema, name=name, source=source
-        )
+        dataset = load_task(task_name(), options.source, held_out=options.split, progress=progress)
+        return EvaluationData.validation_of(dataset, options.split)
 
     name, source, known = identify(file, options.task)
     # The exports may name the columns; one that was trained without names has no say.

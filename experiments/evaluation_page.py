@@ -20,7 +20,8 @@ def publish(
     one_step = _error_table(report, "one_step", "One-step NMSE")
     ratios = _ratio_table(report)
     terminal.say(f"\n{_scope(data)}\n")
-    for table in (rollout, one_step, ratios):
+    doubts = [_uncertainty_table(model) for model in report["models"] if "uncertainty" in model]
+    for table in (rollout, one_step, ratios, *doubts):
         terminal.table(table.title, table.header, table.rows)
     for note in notes:
         terminal.say(note)
@@ -34,6 +35,7 @@ def publish(
         ),
         Section("One-step error", [one_step]),
         Section("Paired comparisons", [ratios]),
+        *([Section("Does disagreement foretell error?", doubts)] if doubts else []),
         Section("Where the error is", [_field_table(report), *_physical_tables(report)]),
         *(Section(f"Paths: {model['name']}", _paths(model, data)) for model in trained),
         *(
@@ -56,6 +58,16 @@ _ABOUT_HISTORY = (
     "A lower one-step error need not bring a lower rollout error, so the rollout error alone "
     "chooses the best model."
 )
+
+
+def _uncertainty_table(model: Report) -> Table:
+    found = model["uncertainty"]
+    rows = [
+        (f"fifth {index}", number(part["uncertainty"]), number(part["nmse"]))
+        for index, part in enumerate(found["by_fifth"], 1)
+    ]
+    title = f"{model['name']}: rank correlation {number(found['rank_correlation'], 2)}"
+    return Table(title, ("windows by disagreement", "median disagreement", "median NMSE"), rows)
 
 
 def _scope(data: Report) -> str:

@@ -30,9 +30,9 @@ class Terminal(Progress):
 
     visible = True
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         # File names are text, never markup.
-        self.console = Console(markup=False, highlight=False, emoji=False)
+        self.console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
         if not self.console.is_terminal:
             self.console.width = 160
         self._bars = rich.progress.Progress(

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from experiments.command import configure_jax, run_command
-from jaxwm.cube.tasks import SourceChoice, cube_task
+from experiments.command import Cluster, configure_jax, run_command
+from jaxwm.cube.catalogue import dataset_named
+from jaxwm.cube.tasks import SourceChoice
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 from jaxwm.training.recipes import (
@@ -29,7 +30,7 @@ class Options:
     """Train a world model and export it for PyTorch. Running the same command again resumes."""
 
     task: tuple[str, ...] = ()
-    """cube-single to cube-quadruple; several train one joint model. With --data, its columns."""
+    """An OGBench dataset, such as cube-single; several train jointly. With --data, its columns."""
     model: ModelName = "mlp"
     """mlp: the published one. diffusion: Diffusion Forcing. objects: for any number of cubes."""
     members: int | None = None
@@ -47,11 +48,12 @@ class Options:
     source: SourceChoice = "auto"
     """auto: the official files if they can be had, otherwise simulated data."""
     data: Path | None = None
-    """Your own .npz with observations, actions and terminals."""
+    """Your own episodes: an .npz or HDF5 file, a Minari dataset's folder, or minari:ID."""
     val_data: Path | None = None
     """Validation episodes for --data. Default: its last tenth."""
     seed: int = 0
     """For the initial weights and the order of the batches."""
+    cluster: Cluster = Cluster()  # noqa: RUF009
     out: Path | None = None
     """The run folder. Default: under runs/, named after the settings."""
 
@@ -72,17 +74,19 @@ def run(options: Options) -> None:
     recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
     out = options.out or _default_folder(options)
 
-    configure_jax()
+    configure_jax(options.cluster)
     import bridge
     from experiments.evaluation_page import publish
     from experiments.terminal import Terminal
-    from jaxwm.evaluation.report import EvaluationData, evaluate
+    from jaxwm.devices import is_writer, writer_first
+    from jaxwm.evaluation.report import evaluate
     from jaxwm.training.run_folder import RunFolder
     from jaxwm.training.runs import train
 
     init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
-    with Terminal() as terminal:
-        datasets = _datasets(options, recipe, out, terminal)
+    with Terminal(quiet=not is_writer()) as terminal:
+        with writer_first():
+            datasets = _datasets(options, recipe, out, terminal)
         for data in datasets:
             terminal.say(
                 f"{data.name}, {data.source} data: {data.train.episodes:,} training and "
@@ -100,8 +104,10 @@ def run(options: Options) -> None:
             progress=terminal,
         )
         name = folder.export_file("best").name
-        for data in datasets:
-            report = evaluate({name: best}, EvaluationData.validation_of(data), progress=terminal)
+        reports = [evaluate({name: best}, data, progress=terminal) for data in datasets]
+        if not is_writer():
+            return
+        for data, report in zip(datasets, reports, strict=True):
             records = [
                 r | r.get("environments", {}).get(data.name, {}) for r in folder.validations()
             ]
@@ -113,7 +119,7 @@ def run(options: Options) -> None:
 
 
 def _default_folder(options: Options) -> Path:
-    subject = [options.data.stem] if options.data else [cube_task(t).name for t in options.task]
+    subject = [options.data.stem] if options.data else [dataset_named(t).name for t in options.task]
     parts = [*subject, options.model, options.members, options.recipe]
     parts += [options.optimizer, options.products]
     parts += [None if options.length == 1 else f"length{options.length:g}"]

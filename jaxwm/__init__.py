@@ -1,4 +1,56 @@
 """World models on JAX: learn `(state, action) -> next state`, and measure how far it holds.
 
-Importing this package imports nothing else, so the torch side of `bridge` can use it without JAX.
+Each name is imported when first used, so the torch side of `bridge` works without JAX.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxwm.data.schema import Field, Offset, Schema
+    from jaxwm.datasets import load_arrays, load_files, load_task
+    from jaxwm.errors import InputError
+    from jaxwm.evaluation.report import evaluate
+    from jaxwm.gym_env import WorldModelEnv
+    from jaxwm.models.base import WorldModel
+    from jaxwm.models.ensemble import Ensemble
+    from jaxwm.planning.sampling import Cem, Mppi
+    from jaxwm.training.recipes import recipe_for
+    from jaxwm.training.runs import train
+
+__all__ = [
+    "Cem",
+    "Ensemble",
+    "Field",
+    "InputError",
+    "Mppi",
+    "Offset",
+    "Schema",
+    "WorldModel",
+    "WorldModelEnv",
+    "evaluate",
+    "load_arrays",
+    "load_files",
+    "load_task",
+    "recipe_for",
+    "train",
+]
+_MODULES = {
+    "datasets": ("load_arrays", "load_files", "load_task"),
+    "data.schema": ("Field", "Offset", "Schema"),
+    "training.runs": ("train",),
+    "training.recipes": ("recipe_for",),
+    "evaluation.report": ("evaluate",),
+    "planning.sampling": ("Cem", "Mppi"),
+    "models.base": ("WorldModel",),
+    "models.ensemble": ("Ensemble",),
+    "gym_env": ("WorldModelEnv",),
+    "errors": ("InputError",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxwm.{module}"), name)
+    raise AttributeError(f"module 'jaxwm' has no attribute {name!r}")

@@ -1,10 +1,14 @@
 """The device mesh, and how work is compiled and cut up for it."""
 
-from collections.abc import Callable
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 BATCH_AXIS = "batch"
@@ -14,14 +18,30 @@ COMPILER_OPTIONS = {
     # Its kernel library is fast at products, but many times slower at small sums.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
+_ALIGNMENT = 64
 
 
-def local_mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), (BATCH_AXIS,))
+def whole_mesh() -> Mesh:
+    """Every device of every process. All processes have to make the same calls on it."""
+    return Mesh(np.array(jax.devices()), (BATCH_AXIS,))
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+    """A copy on each device. Every process gives the same values."""
+    sharding = NamedSharding(mesh, PartitionSpec())
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(
+        lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree
+    )
+
+
+def shareable(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array, aligned so that CPU devices use its memory without copying it."""
+    size = 4 * math.prod(shape)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % _ALIGNMENT
+    return memory[first : first + size].view(np.float32).reshape(shape)
 
 
 def on_cpu(mesh: Mesh) -> bool:
@@ -38,4 +58,35 @@ def compile_sharded(
     sharded = jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
     )
-    return jax.jit(sharded, compiler_options=COMPILER_OPTIONS)
+    # A process can read only what lies on its own devices.
+    gathered = {"out_shardings": NamedSharding(mesh, PartitionSpec())}
+    options: dict[str, Any] = gathered if mesh.is_multi_process else {}
+    return jax.jit(sharded, compiler_options=COMPILER_OPTIONS, **options)
+
+
+def is_writer() -> bool:
+    """Whether this is the one process that writes files."""
+    return jax.process_index() == 0
+
+
+def from_writer(arrays: Any, notes: Any) -> tuple[Any, Any]:
+    """The writer's tree of `arrays` and its JSON `notes`. The others give the same shapes."""
+    text = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+    length = multihost_utils.broadcast_one_to_all(np.int32(len(text)))
+    arrays, text = multihost_utils.broadcast_one_to_all((arrays, np.resize(text, length)))
+    return arrays, json.loads(text.astype(np.uint8).tobytes())
+
+
+@contextmanager
+def writer_first() -> Iterator[None]:
+    """The others wait, and then find the files that the writer has fetched or simulated."""
+    if not is_writer():
+        in_any_process(False)
+    yield
+    if is_writer():
+        in_any_process(False)
+
+
+def in_any_process(flag: bool) -> bool:
+    """Also a barrier: it returns once every process has called it."""
+    return flag if jax.process_count() == 1 else bool(multihost_utils.process_allgather(flag).any())

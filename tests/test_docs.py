@@ -9,7 +9,7 @@ import pytest
 import bridge
 from jaxwm.cube.collect import collect
 from jaxwm.cube.tasks import TASKS
-from jaxwm.data.npz import read_trajectories
+from jaxwm.data.readers import read_trajectories
 from jaxwm.errors import InputError
 from jaxwm.training import recipes
 from tests import toys

@@ -12,7 +12,7 @@ import numpy as np
 from jaxwm.cube.play import play_episode
 from jaxwm.cube.simulator import worker_pool
 from jaxwm.cube.tasks import CubeTask, Split
-from jaxwm.data.npz import ORIGIN_KEY, ORIGIN_VERSION, read_origin
+from jaxwm.data.readers import ORIGIN_KEY, ORIGIN_VERSION, read_origin
 from jaxwm.errors import InputError
 from jaxwm.files import atomic_write, exclusive
 from jaxwm.progress import Progress

@@ -1,12 +1,13 @@
-"""Find a cube task's files: official ones if they can be had, simulated ones otherwise."""
+"""Find a dataset's files: official ones if they can be had, simulated ones otherwise."""
 
 from pathlib import Path
 
+from jaxwm.cube.catalogue import NamedDataset
 from jaxwm.cube.collect import collect
 from jaxwm.cube.tasks import CubeTask, SourceChoice, Split
 from jaxwm.data.dataset import Source
 from jaxwm.data.download import DownloadError, download
-from jaxwm.data.npz import ORIGIN_VERSION, read_origin
+from jaxwm.data.readers import ORIGIN_VERSION, read_origin
 from jaxwm.errors import InputError
 from jaxwm.files import cache_dir, sha256
 from jaxwm.progress import Progress
@@ -29,7 +30,7 @@ DIGESTS = {
 
 
 def task_files(
-    task: CubeTask,
+    task: NamedDataset,
     source: SourceChoice = "auto",
     *,
     splits: tuple[Split, ...] = ("train", "val"),
@@ -37,15 +38,21 @@ def task_files(
     progress: Progress = Progress(),
 ) -> tuple[Source, list[Path]]:
     """The source used and one file per split. `fraction` of the episodes are simulated."""
+    if "test" in splits:
+        if source == "official":
+            raise InputError("the official data has no test split")
+        source = "simulated"
     if source != "simulated":
         try:
             return "official", [_official_file(task, split, progress) for split in splits]
         except DownloadError as error:
             message = f"The official {task.name} data is not in {OGBENCH_CACHE}, and {error}."
-            if source == "official":
+            if source == "official" or not task.can_be_simulated:
                 raise InputError(message) from None
             progress.say(f"{message} Using simulated data instead.")
-    return "simulated", [_simulated_file(task, split, fraction, progress) for split in splits]
+    if task.cubes is None or not task.can_be_simulated:
+        raise InputError(f"{task.name} cannot be simulated; only the cube play data can")
+    return "simulated", [_simulated_file(task.cubes, split, fraction, progress) for split in splits]
 
 
 def source_of(path: Path) -> tuple[Source, str | None]:
@@ -57,17 +64,15 @@ def source_of(path: Path) -> tuple[Source, str | None]:
     return "user", None
 
 
-def _official_file(task: CubeTask, split: Split, progress: Progress) -> Path:
-    name = f"{task.name}-play-v0{'' if split == 'train' else f'-{split}'}.npz"
+def _official_file(task: NamedDataset, split: Split, progress: Progress) -> Path:
+    name = f"{task.stem}{'' if split == 'train' else f'-{split}'}.npz"
     path, digest = Path(OGBENCH_CACHE).expanduser() / name, DIGESTS.get(name)
     if path.exists():
         # ogbench's own downloader keeps a truncated file under the final name.
         if digest and sha256(path) != digest:
             raise InputError(f"{path} is damaged (wrong SHA-256); delete it to fetch it again")
-    elif digest:
-        download([f"{host}/{name}" for host in HOSTS], digest, path, progress=progress.visible)
     else:
-        raise DownloadError(f"no digest is known by which to check a download of {name}")
+        download([f"{host}/{name}" for host in HOSTS], digest, path, progress=progress.visible)
     return path
 
 

@@ -1,6 +1,7 @@
 """Summaries of per-window errors, and intervals from resampling whole episodes."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,23 @@ def small_sample_spread(errors: np.ndarray) -> list[float]:
     """5th and 95th percentile of the mean of 32 windows, the size of the published validation."""
     draws = np.random.default_rng(0).choice(errors, (RESAMPLES, PUBLISHED_WINDOWS))
     return interval(draws.mean(axis=1), 0.9)
+
+
+def calibration(uncertainty: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
+    """How well a model's own uncertainty [W] foretells its errors [W]."""
+    from scipy.stats import spearmanr
+
+    uncertainty = np.where(np.isnan(uncertainty), np.inf, uncertainty)
+    fifths = np.array_split(np.argsort(uncertainty), min(5, len(errors)))
+    with warnings.catch_warnings(action="ignore"):  # constant values have no correlation
+        correlation = float(spearmanr(uncertainty, errors).statistic)
+    return {
+        "rank_correlation": correlation,
+        "by_fifth": [
+            {
+                "uncertainty": float(np.median(uncertainty[part])),
+                "nmse": float(np.median(errors[part])),
+            }
+            for part in fifths
+        ],
+    }

@@ -12,9 +12,15 @@ from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.devices import local_mesh
+from jaxwm.devices import whole_mesh
 from jaxwm.errors import InputError
-from jaxwm.evaluation.metrics import interval, resampled_means, small_sample_spread, summarize
+from jaxwm.evaluation.metrics import (
+    calibration,
+    interval,
+    resampled_means,
+    small_sample_spread,
+    summarize,
+)
 from jaxwm.evaluation.physical import UNITS
 from jaxwm.evaluation.scoring import HORIZON, Scores, Windows, score_windows
 from jaxwm.models.base import WorldModel
@@ -64,8 +70,8 @@ class EvaluationData:
         return cls(name, source, schema, episodes, basis.state_normalizer, label)
 
     @classmethod
-    def validation_of(cls, dataset: Dataset) -> "EvaluationData":
-        name, schema, source = f"{dataset.name} (val)", dataset.schema, dataset.source
+    def validation_of(cls, dataset: Dataset, split: str = "val") -> "EvaluationData":
+        name, schema, source = f"{dataset.name} ({split})", dataset.schema, dataset.source
         return cls.of(dataset.val, training=dataset.train, schema=schema, name=name, source=source)
 
 
@@ -75,15 +81,20 @@ class _Mean(NamedTuple):
 
 
 def evaluate(
-    models: Mapping[str, WorldModel],
-    data: EvaluationData,
+    models: WorldModel | Mapping[str, WorldModel],
+    data: Dataset | EvaluationData,
     *,
     horizon: int = HORIZON,
     max_windows: int | None = None,
     seed: int = 0,
     progress: Progress = Progress(),
 ) -> dict[str, Any]:
-    """The contents of report.json (docs/evaluation.md), with infinity where JSON has null."""
+    """The contents of report.json (docs/evaluation.md), with infinity where JSON has null.
+
+    A `Dataset` is scored on its validation split.
+    """
+    models = {"model": models} if isinstance(models, WorldModel) else models
+    data = EvaluationData.validation_of(data) if isinstance(data, Dataset) else data
     if horizon < 1 or (max_windows is not None and max_windows < 1) or not 0 <= seed < 2**32:
         raise InputError("horizon and windows must be at least 1, and the seed from 0 to 2^32 - 1")
     if BASELINE in models:
@@ -95,7 +106,7 @@ def evaluate(
         max_windows = SAMPLED_WINDOWS
     transitions = Windows.of(data.episodes, data.schema, 1)
     windows = Windows.of(data.episodes, data.schema, horizon, max_windows)
-    score = partial(score_windows, normalizer=data.normalizer, mesh=local_mesh(), seed=seed)
+    score = partial(score_windows, normalizer=data.normalizer, mesh=whole_mesh(), seed=seed)
 
     entries, means = [], {}
     for name, model in {**models, BASELINE: Unchanged(data.schema.sizes)}.items():
@@ -106,6 +117,8 @@ def evaluate(
         rollout["largest_state"] = scores.largest_state
         rollout["by_step"] = dict(zip(("all", "upright"), scores.by_step.tolist(), strict=True))
         entry: dict[str, Any] = {"name": name, "one_step": one_step, "rollout": rollout}
+        if scores.uncertainty is not None:
+            entry["uncertainty"] = calibration(scores.uncertainty, scores.by_window)
         if name != BASELINE:
             entry["training"] = _training(model, data.episodes)
             entry["examples"] = _examples(model, windows, scores.by_window, seed)

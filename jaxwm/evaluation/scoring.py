@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxwm.data.trajectories import Trajectories
 from jaxwm.devices import BATCH_AXIS, compile_sharded, on_cpu, replicate
 from jaxwm.evaluation.physical import physical_errors, tipped_rows
 from jaxwm.models.base import WorldModel
-from jaxwm.rollout import cut_windows, window_noise
+from jaxwm.rollout import window_noise
 
 HORIZON = 100
 
@@ -53,6 +54,7 @@ class Scores(NamedTuple):
     by_column: np.ndarray  # [2, S] likewise
     physical: dict[str, np.ndarray]  # field -> [W] millimetres or degrees, at the last step
     largest_state: float  # of any predicted number; the normaliser's own data reaches 1
+    uncertainty: np.ndarray | None  # [W] the model's own, averaged over the steps
 
 
 def score_windows(
@@ -68,14 +70,17 @@ def score_windows(
     # On a CPU: few enough windows to stay in cache, and enough work to hide the call.
     per_device = max(256, 4096 // windows.horizon) if on_cpu(mesh) else 4096
     chunk = mesh.size * min(per_device, -(-total // mesh.size))
-    constants = replicate((model, data.states, data.actions, normalizer, np.uint32(seed)), mesh)
-    kernel = _kernel(mesh, windows.horizon)
+    constants = replicate((model, normalizer, np.uint32(seed)), mesh)
 
     def launch(first: int) -> Any:
+        # Windows are cut here, so that no device needs a copy of all the data.
+        starts = np.resize(windows.starts[first : first + chunk], chunk)
+        rows = starts[:, None] + np.arange(windows.horizon + 1)
+        cut = data.states.take(rows, axis=0), data.actions.take(rows[:, :-1], axis=0)
         with jax.enable_x64():  # for the sums only: the model's arrays stay float32
-            return kernel(*constants, np.resize(windows.starts[first : first + chunk], chunk))
+            return _kernel(mesh)(*constants, starts, *cut)
 
-    by_window, physical, reaches = [], [], []
+    by_window, physical, reaches, doubts = [], [], [], []
     sums = np.zeros((2, windows.horizon + data.sizes[0]))
     pending = launch(0)
     for first in range(0, total, chunk):
@@ -83,7 +88,9 @@ def score_windows(
             part[first : first + chunk] for part in (windows.starts, windows.upright)
         )
         results, pending = pending, launch(first + chunk) if first + chunk < total else None
-        by_step, by_column, last, reach = (np.asarray(part)[: len(starts)] for part in results)
+        fetched = jax.tree.map(itemgetter(slice(len(starts))), jax.device_get(results))
+        by_step, by_column, last, reach, doubt = fetched
+        doubts.append(doubt)
         both = np.concatenate([by_step, by_column], axis=1)
         both[np.isnan(both)] = np.inf
         by_window.append(both[:, : windows.horizon].mean(axis=1))
@@ -99,25 +106,28 @@ def score_windows(
     step_means, column_means = np.hsplit(means, [windows.horizon])
     finite = np.isfinite(sums).all() and np.isfinite(reaches).all()
     largest = float(max(reaches)) if finite else np.inf
-    return Scores(np.concatenate(by_window), step_means, column_means, by_field, largest)
+    uncertainty = None if doubts[0] is None else np.concatenate(doubts)
+    return Scores(
+        np.concatenate(by_window), step_means, column_means, by_field, largest, uncertainty
+    )
 
 
 @functools.cache
-def _kernel(mesh: Mesh, horizon: int) -> Callable[..., Any]:
+def _kernel(mesh: Mesh) -> Callable[..., Any]:
     def errors(
         model: WorldModel,
-        states: jax.Array,
-        actions: jax.Array,
         normalizer: Normalizer,
         seed: jax.Array,
         starts: jax.Array,
-    ) -> tuple[jax.Array, ...]:
-        noise = window_noise(seed, starts, horizon, model.noise_shape)
-        predicted = model.predict(states[starts], cut_windows(actions, starts, horizon), noise)
-        truth = cut_windows(states, starts + 1, horizon)
-        squared = jnp.square((predicted.astype(jnp.float64) - truth) / normalizer.scale)
+        states: jax.Array,
+        actions: jax.Array,
+    ) -> tuple[Any, ...]:
+        noise = window_noise(seed, starts, actions.shape[1], model.noise_shape)
+        predicted, doubt = model.unroll(model.start(states[:, :1], actions[:, :0]), actions, noise)
+        squared = jnp.square((predicted.astype(jnp.float64) - states[:, 1:]) / normalizer.scale)
         reach = jnp.abs(normalizer.normalize(predicted)).max(axis=(1, 2))
-        return squared.mean(axis=2), squared.mean(axis=1), predicted[:, -1], reach
+        doubt = None if doubt is None else doubt.mean(axis=1)
+        return squared.mean(axis=2), squared.mean(axis=1), predicted[:, -1], reach, doubt
 
     whole, shared_out = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-    return compile_sharded(errors, mesh, (*[whole] * 5, shared_out), shared_out)
+    return compile_sharded(errors, mesh, (*[whole] * 3, *[shared_out] * 3), shared_out)

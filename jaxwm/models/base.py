@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxwm.errors import InputError
-from jaxwm.rollout import scan_steps, window_noise
+from jaxwm.inference import run_rollout
+from jaxwm.models.layers import is_hidden
+from jaxwm.rollout import scan_steps
 
 Carry = Any  # an opaque pytree; the batch comes first in every leaf, so that a beam can gather it
 
@@ -24,6 +26,10 @@ class Samples(NamedTuple):
     states: jax.Array  # [B, K, T, S]
     mean: jax.Array  # [B, T, S]
     spread: jax.Array  # [B, T, S] their standard deviation
+
+    @classmethod
+    def of(cls, states: jax.Array) -> "Samples":
+        return cls(states, states.mean(axis=1), states.std(axis=1))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,6 +78,20 @@ class WorldModel(abc.ABC):
         """This model with other `passes`, `schedule` or `stabilization`, if it denoises."""
         return self
 
+    def with_bfloat16(self) -> Self:
+        """This model with its hidden layers' products in bfloat16: faster, and less exact."""
+
+        def cast(path: tuple[Any, ...], leaf: Any) -> Any:
+            *_, layer, name = ("", *(str(getattr(key, "key", "")) for key in path))
+            return (
+                leaf.astype(jnp.bfloat16) if name == "kernel" and self._is_hidden(layer) else leaf
+            )
+
+        return jax.tree.map_with_path(cast, self)
+
+    def _is_hidden(self, layer: str) -> bool:
+        return is_hidden(layer)
+
     def predict(self, state: jax.Array, actions: jax.Array, noise: jax.Array) -> jax.Array:
         """The traceable core of `rollout`, for its `state` and `actions`, and noise [B, T, ...]."""
         context = state[:, None] if state.ndim == 2 else state
@@ -113,7 +133,7 @@ class WorldModel(abc.ABC):
         needed = (len(plan), plan.shape[1] - context + 1, *model.noise_shape)
         if draws is not None and draws.shape != needed:
             raise InputError(f"rollout needs noise {list(needed)}, not {list(draws.shape)}")
-        return _rollout(model, now, plan, draws, seed)
+        return run_rollout(model, now, plan, draws, seed)
 
     def sample(
         self, state: ArrayLike, actions: ArrayLike, samples: int = 8, **options: Any
@@ -123,23 +143,12 @@ class WorldModel(abc.ABC):
             raise InputError(f"samples must be at least 1, not {samples}")
         copies = (np.repeat(np.atleast_1d(part), samples, axis=0) for part in (state, actions))
         states = self.rollout(*copies, **options)
-        states = states.reshape(len(states) // samples, samples, *states.shape[1:])
-        return Samples(states, states.mean(axis=1), states.std(axis=1))
+        return Samples.of(states.reshape(len(states) // samples, samples, *states.shape[1:]))
 
 
 def _float32(values: Any) -> Any:
     is_jax = isinstance(values, jax.Array)
     return values.astype(jnp.float32) if is_jax else np.asarray(values, np.float32)
-
-
-@jax.jit
-def _rollout(
-    model: WorldModel, state: jax.Array, actions: jax.Array, noise: jax.Array | None, seed: int
-) -> jax.Array:
-    if noise is None:
-        steps = actions.shape[1] - (state.shape[1] - 1 if state.ndim == 3 else 0)
-        noise = window_noise(seed, jnp.arange(len(state)), steps, model.noise_shape)
-    return model.predict(state, actions, noise)
 
 
 Family = TypeVar("Family", bound=type)

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.errors import InputError
-from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
-from jaxwm.models.mlp import MlpModel, Params, advance, layers_of
+from jaxwm.models.base import Carry, Prediction, Samples, WorldModel, model_family
+from jaxwm.models.mlp import MlpModel, Params, advance, hidden_layers, layers_of
 
 
 @model_family
@@ -67,6 +68,16 @@ class Ensemble(WorldModel):
         carry, _ = jax.vmap(advance, (0, 1, None), 1)(self.params, carry, action)
         state = self.state_normalizer.denormalize(carry.mean(axis=1))
         return carry, Prediction(state, jnp.var(carry, axis=1).mean(axis=1))
+
+    def sample(
+        self, state: ArrayLike, actions: ArrayLike, samples: int = 8, **options: Any
+    ) -> Samples:
+        """One rollout per member, however many `samples` are asked for."""
+        paths = [member.rollout(state, actions, **options) for member in self.members]
+        return Samples.of(jnp.stack(paths, axis=1))
+
+    def _is_hidden(self, layer: str) -> bool:
+        return layer in hidden_layers(self.params)
 
     @property
     def _count(self) -> int:

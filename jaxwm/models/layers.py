@@ -12,6 +12,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 OUTPUT = "output"  # a layer whose name ends so starts at zero
 
 
+def is_hidden(layer: str) -> bool:
+    """Whether a layer of this name may use bfloat16. States themselves need every bit."""
+    return not layer.endswith(("input", OUTPUT))
+
+
 def product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """`rows @ kernel` at the kernel's precision, accumulated and returned in float32."""
     # Without "highest", recent GPUs would round float32 factors to TF32.

@@ -43,6 +43,11 @@ def layers_of(params: Params) -> list[dict[str, Any]]:
     return [params[f"layer{index}"] for index in range(len(params))]
 
 
+def hidden_layers(params: Params) -> list[str]:
+    """The names of those that see neither the state nor its change."""
+    return [f"layer{index}" for index in range(1, len(params) - 1)]
+
+
 def params_of(layers: list[dict[str, Any]]) -> Params:
     return {f"layer{index}": layer for index, layer in enumerate(layers)}
 
@@ -91,6 +96,9 @@ class MlpModel(WorldModel):
     @property
     def sizes(self) -> tuple[int, int]:
         return len(self.state_normalizer.scale), len(self.action_normalizer.scale)
+
+    def _is_hidden(self, layer: str) -> bool:
+        return layer in hidden_layers(self.params)
 
     def start(self, states: jax.Array, actions: jax.Array) -> Carry:
         return self.state_normalizer.normalize(states[:, -1])

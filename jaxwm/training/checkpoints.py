@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,12 @@ def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any])
     if path.exists():  # left by a save that was cut short, or found damaged
         shutil.rmtree(path)
     path.mkdir(parents=True)
-    orbax.save(path / "arrays", jax.device_get(arrays))
+    try:
+        with _alone():
+            orbax.save(path / "arrays", jax.device_get(arrays))
+    except ValueError as error:  # how its storage layer reports a failed write
+        found = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]]*)", str(error))
+        raise OSError(found[1] if found else "the checkpoint could not be stored") from error
     write_text(path / "notes.json", json.dumps(notes))
     write_text(path / "digest", _digest(path))  # last: a checkpoint without it never existed
     kept = [old for old in list_checkpoints(folder) if int(old.name) <= step][:KEEP]
@@ -41,7 +47,17 @@ def is_intact(path: Path) -> bool:
 def load_checkpoint(path: Path) -> tuple[Any, dict[str, Any]]:
     from orbax.checkpoint import v1 as orbax
 
-    return orbax.load(path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
+    with _alone():
+        return orbax.load(path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
+
+
+def _alone() -> Any:
+    """Keep orbax from waiting for the other processes, which never touch a checkpoint."""
+    from orbax.checkpoint import v1 as orbax
+
+    context = orbax.Context()
+    context.multiprocessing.active_processes = {0}
+    return context
 
 
 def _digest(path: Path) -> str:

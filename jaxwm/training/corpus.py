@@ -11,6 +11,7 @@ from jaxwm.data.conditioning import Conditioning, fit_conditioning
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.environments import Environments
 from jaxwm.data.normalizer import Normalizer
+from jaxwm.devices import shareable
 from jaxwm.rollout import cut_windows
 from jaxwm.training.recipes import Recipe
 from jaxwm.training.relabelling import Relabellings, relabel, relabellings
@@ -72,7 +73,7 @@ class Corpus:
     def rows(self, recipe: Recipe) -> Rows:
         environments, bounds = self.environments, self.first_rows
         size, whole = environments.masks.shape[1], Normalizer.beside(*self.normalizers)
-        rows = np.empty((bounds[-1], len(whole.scale)), np.float32)
+        rows = shareable((int(bounds[-1]), len(whole.scale)))
         rows[:] = whole.offset
         for index, data in enumerate(self.datasets):
             part = rows[bounds[index] : bounds[index + 1]]

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxwm.data.dataset import Dataset
-from jaxwm.devices import local_mesh
+from jaxwm.devices import whole_mesh
 from jaxwm.errors import InputError
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
@@ -44,7 +44,7 @@ def model_job(
 ) -> Job:
     if seed < 0:
         raise InputError(f"the seed must not be negative, and {seed} is")
-    corpus, mesh = Corpus.of(datasets), mesh or local_mesh()
+    corpus, mesh = Corpus.of(datasets), mesh or whole_mesh()
     recipe = recipe.for_data(corpus.transitions)
     if init is not None:
         recipe = recipe.for_fine_tuning()

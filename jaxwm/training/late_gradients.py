@@ -13,7 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxwm.models.layers import OUTPUT, product
+from jaxwm.models.layers import is_hidden, product
 from jaxwm.rollout import Step, scan_steps
 from jaxwm.training.backprop import transpose
 from jaxwm.training.recipes import Products
@@ -32,9 +32,8 @@ def scan_with_late_gradients(
     calls: list[_Call] = []
 
     def record(layer: nn.Dense, rows: jax.Array) -> jax.Array:
-        name = layer.name or ""
-        outer = name.endswith(("input", OUTPUT))
-        dtype = ("float32" if outer else "bfloat16") if products == "mixed" else products
+        mixed = "bfloat16" if is_hidden(layer.name or "") else "float32"
+        dtype = mixed if products == "mixed" else products
         calls.append(_Call(dict(layer.variables["params"]), rows.size // rows.shape[-1], dtype))
         return jnp.zeros((*rows.shape[:-1], layer.features))
 

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from jaxwm.devices import replicate
+from jaxwm.devices import in_any_process, replicate
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 from jaxwm.training.batches import Sampler
@@ -83,16 +83,21 @@ def run_job(
     *,
     log: Callable[[list[Record]], None] = lambda records: None,
     save: Callable[[Snapshot], None] = lambda snapshot: None,
+    interrupted: Callable[[], bool] = lambda: False,
     progress: Progress = Progress(),
 ) -> Snapshot:
-    """Train from `snapshot` to the end, saving after each validation and about once a minute."""
+    """Train from `snapshot` to the end, saving after each validation and about once a minute.
+
+    Once `interrupted()` holds, save and raise KeyboardInterrupt.
+    """
     saved_at = time.monotonic()
     snapshot = snapshot or first_snapshot(job)
     began = saved_at - snapshot.seconds
     stage_ends = set(accumulate(stage.updates for stage in job.stages))
     for step, state, records, validation_due in _calls(job, snapshot, progress):
         log(records)
-        if validation_due or time.monotonic() - saved_at > SECONDS_PER_CHECKPOINT:
+        stopping = in_any_process(interrupted())
+        if validation_due or stopping or time.monotonic() - saved_at > SECONDS_PER_CHECKPOINT:
             model = job.to_model(state.ema)
             scores = job.validate(model) if validation_due else None
             seconds = time.monotonic() - began
@@ -107,6 +112,8 @@ def run_job(
                 progress.validated(record)
             save(snapshot)
             saved_at = time.monotonic()
+        if stopping:
+            raise KeyboardInterrupt
     return snapshot
 
 

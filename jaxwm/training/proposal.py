@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwm.devices import local_mesh
+from jaxwm.devices import whole_mesh
 from jaxwm.models.mlp import Params, init_params
 from jaxwm.planning.proposal import Proposal, velocity
 from jaxwm.rollout import window_noise
@@ -56,5 +56,5 @@ def proposal_job(train: Demonstrations, val: Demonstrations, recipe: Recipe, see
         to_model=lambda params: Proposal(jax.device_get(params), scale, chunk),
         validate=validate,
         select_by="action_nmse",
-        mesh=local_mesh(),
+        mesh=whole_mesh(),
     )

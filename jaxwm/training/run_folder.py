@@ -2,14 +2,18 @@
 
 import json
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
 
+from jaxwm.devices import from_writer, is_writer
 from jaxwm.errors import InputError
 from jaxwm.files import exclusive, to_json, write_text
 from jaxwm.progress import Progress
@@ -76,34 +80,59 @@ class RunFolder:
         export: Export,
         progress: Progress = Progress(),
     ) -> Snapshot:
-        """Run `job` here, or carry on from the newest intact checkpoint of the same run."""
-        with exclusive(self.path / ".lock", self.path):
-            self._claim(json.loads(to_json(settings)), metadata)
-            snapshot, log_bytes = self._resume(job, progress)
-            with self.log_file.open("ab") as log_file:
-                # Lines past the checkpoint are about to be written again.
-                log_file.truncate(min(log_bytes, log_file.tell()))
+        """Run `job` here, or carry on from the newest intact checkpoint of the same run.
 
-                def log(records: list[Record]) -> None:
-                    log_file.write("".join(f"{to_json(line)}\n" for line in records).encode())
-                    log_file.flush()
+        Of several processes, one does all the reading and writing.
+        """
+        with _deferred_interrupt(progress) as interrupted:
+            run = partial(run_job, job, interrupted=interrupted, progress=progress)
+            if not is_writer():
+                return run(_agreed(job, None))
+            try:
+                with exclusive(self.path / ".lock", self.path):
+                    self._claim(json.loads(to_json(settings)), metadata)
+                    return self._write_run(job, run, metadata, export, progress)
+            except OSError as error:
+                raise InputError(
+                    f"cannot write to {self.path}: {error.strerror or error}. What was saved "
+                    "before is intact, and the same command goes on from there"
+                ) from None
 
-                def export_best(snapshot: Snapshot) -> None:
-                    if snapshot.best_record:
-                        model = described(snapshot.best, metadata, snapshot.best_record)
-                        export(model, self.export_file("best"))
+    def _write_run(
+        self,
+        job: Job,
+        run: Callable[..., Snapshot],
+        metadata: dict[str, Any],
+        export: Export,
+        progress: Progress,
+    ) -> Snapshot:
+        for draft in self.path.glob(".world_model_*.tmp"):  # of a process that was killed
+            draft.unlink()
+        earlier, log_bytes = self._resume(job, progress)
+        with self.log_file.open("ab") as log_file:
+            # Lines past the checkpoint are about to be written again.
+            log_file.truncate(min(log_bytes, log_file.tell()))
 
-                def save(snapshot: Snapshot) -> None:
-                    os.fsync(log_file.fileno())
-                    self._save(snapshot)
-                    if snapshot.best_record is snapshot.latest_record:
-                        export_best(snapshot)
+            def log(records: list[Record]) -> None:
+                log_file.write("".join(f"{to_json(line)}\n" for line in records).encode())
+                log_file.flush()
 
-                if snapshot:  # the run may have stopped between a checkpoint and its export
+            def export_best(snapshot: Snapshot) -> None:
+                if snapshot.best_record:
+                    model = described(snapshot.best, metadata, snapshot.best_record)
+                    export(model, self.export_file("best"))
+
+            def save(snapshot: Snapshot) -> None:
+                os.fsync(log_file.fileno())
+                self._save(snapshot)
+                if snapshot.best_record is snapshot.latest_record:
                     export_best(snapshot)
-                snapshot = run_job(job, snapshot, log=log, save=save, progress=progress)
-            final = described(snapshot.latest, metadata, snapshot.latest_record or {})
-            export(final, self.export_file("final"))
+
+            if earlier:  # the run may have stopped between a checkpoint and its export
+                export_best(earlier)
+            snapshot = run(_agreed(job, earlier), log=log, save=save)
+        final = described(snapshot.latest, metadata, snapshot.latest_record or {})
+        export(final, self.export_file("final"))
         return snapshot
 
     def newest_checkpoint(self, progress: Progress = Progress()) -> tuple[Any, dict[str, Any]]:
@@ -148,6 +177,37 @@ class RunFolder:
         notes = {name: getattr(snapshot, name) for name in _NOTES}
         notes["log_bytes"] = self.log_file.stat().st_size
         checkpoints.save_checkpoint(self.checkpoint_folder, snapshot.step, leaves, notes)
+
+
+def _agreed(job: Job, snapshot: Snapshot | None) -> Snapshot | None:
+    """The writer's snapshot, in every process."""
+    if jax.process_count() == 1:
+        return snapshot
+    snapshot = snapshot or first_snapshot(job)
+    parts = ({name: getattr(snapshot, name) for name in names} for names in (_TREES, _NOTES))
+    trees, notes = from_writer(*parts)
+    return Snapshot(**trees, **notes)
+
+
+@contextmanager
+def _deferred_interrupt(progress: Progress) -> Iterator[Callable[[], bool]]:
+    """Hold the first Ctrl-C back until the run can be saved. A second one acts at once."""
+    pressed = threading.Event()
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield pressed.is_set
+        return
+
+    def hold(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pressed.set()
+        progress.say("Saving the run. Press Ctrl-C again to stop at its last checkpoint instead.")
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield pressed.is_set
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def described(model: Any, metadata: dict[str, Any], record: Record) -> Any:

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from jaxwm.cube import sources
-from jaxwm.cube.tasks import TASKS
+from jaxwm.cube.catalogue import dataset_named
 from jaxwm.data.download import DownloadError, download
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 
-TASK, NAME, BODY = TASKS["cube-single"], "cube-single-play-v0.npz", b"data" * 1000
+TASK, NAME, BODY = dataset_named("cube-single"), "cube-single-play-v0.npz", b"data" * 1000
 DIGEST = hashlib.sha256(BODY).hexdigest()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxwm.devices import local_mesh
+from jaxwm.devices import whole_mesh
 from jaxwm.errors import InputError
 from jaxwm.files import exclusive
 from jaxwm.models.base import model_family
@@ -59,7 +59,7 @@ def train(path, *, stop_at=None, settings=None, data=None):
         to_model=lambda ema: Weights((1, 1), np.asarray(ema)),
         validate=lambda model: {"score": SCORES[steps[-1]]},
         select_by="score",
-        mesh=local_mesh(),
+        mesh=whole_mesh(),
     )
     return RunFolder(path).train(job, settings or {"recipe": {"rate": 1}}, {}, export, progress)
 

@@ -1,0 +1,85 @@
+"""Rollouts of any batch size from a few compiled programs, spread over the local devices."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxwm.devices import BATCH_AXIS, COMPILER_OPTIONS, compile_sharded, replicate, shareable
+from jaxwm.rollout import window_noise
+
+_CPU_CHUNK = 256  # windows per device whose activations stay in its cache
+_ACCELERATOR_CHUNK = 16_384
+_SHARED_FROM = 16  # windows per device; with fewer, waking a second one costs more than it gains
+
+
+def run_rollout(model: Any, state: Any, actions: Any, noise: Any, seed: Any) -> jax.Array:
+    """`model.predict` on checked float32 inputs. Without `noise`, `seed` draws it per window."""
+    count, inputs = len(state), (state, actions, noise)
+    if count == 0 or _is_traced((model, inputs, seed)):
+        return _predict(model, seed, jnp.arange(count), *inputs)
+    devices = tuple(jax.local_devices())
+    if count < _SHARED_FROM * len(devices):
+        devices = devices[:1]
+    largest = _CPU_CHUNK if devices[0].platform == "cpu" else _ACCELERATOR_CHUNK
+    calls = -(-count // (largest * len(devices)))
+    chunk = len(devices) * _bucket(-(-count // (calls * len(devices))))
+    kernel, mesh = _kernel(devices)
+    if chunk == count:
+        whole: jax.Array = kernel(model, seed, np.arange(count, dtype=np.int32), *inputs)
+        return whole
+
+    # Cutting and joining happen in NumPy, since JAX would compile them for each batch size.
+    model, inputs = replicate(model, mesh), jax.device_get(inputs)
+
+    def launch(first: int) -> Any:
+        windows = np.arange(first, first + chunk, dtype=np.int32).clip(max=count - 1)
+        rows = slice(first, first + chunk) if first + chunk <= count else windows
+        return kernel(model, seed, windows, *jax.tree.map(lambda leaf: leaf[rows], inputs))
+
+    pending = launch(0)
+    states = shareable((count, *pending.shape[1:]))
+    for first in range(0, count, chunk):
+        done, pending = pending, launch(first + chunk) if first + chunk < count else None
+        for shard in done.addressable_shards:
+            place = states[first : first + chunk][shard.index[0]]
+            place[:] = np.asarray(shard.data)[: len(place)]
+    return jax.device_put(states)
+
+
+def _bucket(count: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    power = 1 << (count - 1).bit_length()
+    return power * 3 // 4 if count <= power * 3 // 4 else power
+
+
+def _predict(model: Any, seed: Any, windows: Any, state: Any, actions: Any, noise: Any) -> Any:
+    if noise is None:
+        steps = actions.shape[1] - (state.shape[1] - 1 if state.ndim == 3 else 0)
+        noise = window_noise(seed, windows, steps, model.noise_shape)
+    return model.predict(state, actions, noise)
+
+
+@functools.cache
+def _kernel(devices: tuple[Any, ...]) -> tuple[Callable[..., Any], Mesh]:
+    mesh, whole, shared_out = (
+        Mesh(devices, (BATCH_AXIS,)),
+        PartitionSpec(),
+        PartitionSpec(BATCH_AXIS),
+    )
+    if len(devices) == 1:
+        return jax.jit(_predict, compiler_options=COMPILER_OPTIONS), mesh
+    return compile_sharded(_predict, mesh, (whole, whole, *[shared_out] * 4), shared_out), mesh
+
+
+def _is_traced(arguments: Any) -> bool:
+    """Whether the caller's own `jit`, `grad` or `vmap` is at work, and must see plain JAX code."""
+    leaves = [*jax.tree.leaves(arguments), _probe()]  # under `jit`, even a constant is traced
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+_probe = jax.jit(lambda: jnp.zeros(0))
