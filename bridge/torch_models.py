@@ -123,11 +123,14 @@ class DeterministicMlpDynamicsModel(DynamicsModel):
 
     def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
         states = _steps(
-            lambda state, action: state + self.network(torch.cat([state, action], dim=-1)),
+            self._step,
             self.state_normalizer.normalize(context[:, -1]),
             self.action_normalizer.normalize(actions[:, context.shape[1] - 1 :]),
         )
         return self.state_normalizer.denormalize(states)
+
+    def _step(self, state: Tensor, action: Tensor) -> Tensor:
+        return state + self.network(torch.cat([state, action], dim=-1))
 
 
 class EnsembleDynamicsModel(DynamicsModel):
@@ -316,6 +319,8 @@ class ObjectDynamicsModel(DynamicsModel):
             for raw, offset, scale in zip((robot, bodies, action), *scalers, strict=True)
         )
 
+        robot, bodies = robot.clamp(-10, 10), bodies.clamp(-10, 10)
+
         def near(offsets: Tensor) -> Tensor:
             return 2 * torch.cat([offsets, offsets / 4], dim=-1).tanh()
 
@@ -332,7 +337,7 @@ class ObjectDynamicsModel(DynamicsModel):
         contacts = (silu(net.pair_hidden(pair)) * influence(apart) * others).sum(dim=2)
         body = _gated(net.body_gated, body + net.pair_to_body(contacts))
         arm = _gated(net.robot_gated, arm + net.body_to_robot((body * touch).sum(dim=1)))
-        body = silu(net.body_gate(body)) * (body + touch * net.result_to_body(arm)[:, None])
+        body = silu(net.body_gate(_norm(body))) * (body + touch * net.result_to_body(arm)[:, None])
         gain = self.get_buffer("gain")
         moves = net.robot_output(arm + silu(net.robot_hidden(arm))) * gain[:size]
         return state + torch.cat([moves, (net.body_output(body) * gain[size:]).flatten(1)], dim=1)

@@ -1,29 +1,37 @@
 """python -m experiments.benchmark"""
 
-import os
 import platform
-import statistics
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from experiments.command import configure_jax, run_command
+from experiments.command import run_command
 from jaxwm.errors import InputError
 
-WorkloadName = Literal["reference-update", "cart-planning"]
+Suite = Literal[
+    "training", "rollouts", "evaluation", "planning", "collection", "exports", "startup"
+]
+Row = dict[str, Any]
+_ABOUT = (
+    "Times are in milliseconds. Compile is how much longer the first round took, in seconds. Peak "
+    "is the process's host memory, with its data. The limit is the fastest matrix product measured "
+    "at that precision. The speed-up is over the fastest other contender: at float32, or at any "
+    "precision for a bfloat16 row."
+)
 
 
 @dataclass(frozen=True)
 class Options:
-    """Time jaxwm against the same work done without it, on the CPU. Use an idle machine."""
+    """Time jaxwm against the same work without it, on the CPU or a GPU. Use an idle machine."""
 
-    workloads: tuple[WorkloadName, ...] = ("reference-update", "cart-planning")
+    suites: tuple[Suite, ...] = get_args(Suite)
     """What to time."""
+    only: str = ""
+    """Keep the workloads whose name holds this text, and skip the matrix products."""
     rounds: int = 7
-    """Timed rounds per contender, after one that includes compilation."""
+    """The most timed rounds per contender, after one that includes compilation."""
     out: Path = Path("runs/benchmark")
     """Where the report goes."""
 
@@ -35,71 +43,90 @@ def run(options: Options) -> None:
 
     from experiments.page import Section, Table, write_report
     from experiments.terminal import Terminal, number
+    from experiments.timing import measure
 
-    versions = {name: version(name) for name in ("jax", "torch", "numpy")}
-    machine = {"processor": platform.machine(), "cores": loky.cpu_count()} | versions
-    results = [row for name in options.workloads for row in _measure(name, options.rounds)]
-    rows = [
-        (
-            f"{row['workload']} (ms per {row['unit']})",
-            row["contender"],
-            *(number(row[key]) for key in ("median_ms", "fastest_ms", "slowest_ms", "first_ms")),
-            f"{number(row['against_jaxwm'])}x",
-            "yes" if row["agrees"] else "NO",
-        )
-        for row in results
-    ]
-    header = ("workload", "contender", "median", "min", "max", "first round", "ratio", "agrees")
-    table = Table(", ".join(f"{key} {value}" for key, value in machine.items()), header, rows)
+    groups, results = _groups(options), list[Row]()
     with Terminal() as terminal:
+        for done, group in enumerate(groups):
+            terminal.advance("Timing", done, len(groups))
+            results += measure(group, options.rounds)
+        terminal.advance("Timing", len(groups), len(groups))
+        limits = add_ratios(results)
+        with loky.ProcessPoolExecutor(1) as pool:
+            device = pool.submit(_device).result()
+        machine = {"device": device, "processor": platform.machine(), "cores": loky.cpu_count()}
+        machine |= {name: version(name) for name in ("jax", "torch", "numpy")}
+        machine |= {f"{name} limit, GFLOP/s": round(limit) for name, limit in limits.items()}
+        times = ("median_ms", "fastest_ms", "slowest_ms", "compile_seconds", "peak_megabytes")
+        rows = [
+            (
+                row["workload"],
+                row["contender"],
+                *(number(row[key]) for key in times),
+                f"{row['share_of_limit']:.0%}" if "share_of_limit" in row else "",
+                f"{number(row['speedup'])}x" if "speedup" in row else "",
+                "yes" if row["agrees"] else "NO",
+            )
+            for row in results
+        ]
+        header = ("workload", "contender", "median", "min", "max", "compile", "peak MB")
+        title = ", ".join(f"{key} {value}" for key, value in machine.items())
+        table = Table(title, (*header, "of limit", "speed-up", "agrees"), rows)
         terminal.table(table.title, table.header, table.rows)
         report = {"version": 1, "machine": machine, "results": results}
-        terminal.say(write_report(options.out, report, "Benchmark", [Section("Times", [table])]))
+        sections = [Section("Times", [_ABOUT, table])]
+        terminal.say(write_report(options.out, report, "Benchmark", sections))
     if not all(row["agrees"] for row in results):
         raise InputError("some contenders gave other results, so their times do not compare")
 
 
-def _measure(name: str, rounds: int) -> Iterator[dict[str, Any]]:
-    """Each contender has its own process, and they take turns so that drift hits all alike."""
-    import loky
-    import numpy as np
-
-    from experiments.workloads import WORKLOADS, timed_round
-
-    workload = WORKLOADS[name]
-    times: dict[str, list[float]] = {contender: [] for contender in workload.contenders}
-    outputs = {}
-    with ExitStack() as stack:
-        pools = {
-            contender: stack.enter_context(
-                loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(contender,))
-            )
-            for contender in times
-        }
-        for _ in range(rounds + 1):
-            for contender, pool in pools.items():
-                seconds, outputs[contender] = pool.submit(timed_round, name, contender).result()
-                times[contender].append(1000 * seconds / workload.units_per_round)
-    ours = workload.contenders[0]
-    for contender, (first, *timed) in times.items():
-        yield {
-            "workload": name,
-            "unit": workload.unit,
-            "contender": contender,
-            "median_ms": statistics.median(timed),
-            "fastest_ms": min(timed),
-            "slowest_ms": max(timed),
-            "first_ms": first,
-            "against_jaxwm": statistics.median(timed) / statistics.median(times[ours][1:]),
-            "agrees": np.allclose(outputs[contender], outputs[ours], workload.tolerance, atol=0),
-        }
+def add_ratios(results: list[Row]) -> dict[str, float]:
+    """Give the rows their `share_of_limit` and `speedup`, and return the limits in GFLOP/s."""
+    limits: dict[str, float] = {}
+    for row in results:
+        if row["workload"].startswith("matrix product"):
+            limits[_precision(row)] = max(limits.get(_precision(row), 0), row["gflops"])
+    for row in results:
+        if row["gflops"] and _precision(row) in limits:
+            row["share_of_limit"] = row["gflops"] / limits[_precision(row)]
+        rivals = [
+            other["median_ms"]
+            for other in results
+            if other["workload"] == row["workload"] and not other["contender"].startswith("jaxwm")
+            if _precision(other) in ("float32", _precision(row))
+        ]
+        if rivals and row["contender"].startswith("jaxwm"):
+            row["speedup"] = min(rivals) / row["median_ms"]
+    return limits
 
 
-def _start_worker(contender: str) -> None:
-    os.environ["JAX_PLATFORMS"] = "cpu"  # the baselines run on the CPU
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that the first round shows its cost
-    if contender.startswith("jaxwm"):
-        configure_jax()
+def _precision(row: Row) -> str:
+    return "bfloat16" if "bfloat16" in row["contender"] else "float32"
+
+
+def _groups(options: Options) -> list[Any]:
+    from experiments.workloads import commands, inference, limits, planning, training
+
+    suites = {
+        "training": training.GROUPS,
+        "rollouts": inference.ROLLOUTS,
+        "evaluation": inference.EVALUATION,
+        "planning": planning.GROUPS,
+        "collection": commands.COLLECTION,
+        "exports": inference.EXPORTS,
+        "startup": commands.STARTUP,
+    }
+    chosen = (group for suite in dict.fromkeys(options.suites) for group in suites[suite])
+    groups = [kept for group in chosen if (kept := [w for w in group if options.only in w.name])]
+    if not groups:
+        raise InputError(f"no workload's name holds {options.only!r}")
+    return groups if options.only else [*limits.GROUPS, *groups]
+
+
+def _device() -> str:
+    import jax
+
+    return str(jax.devices()[0].device_kind)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -73,7 +73,7 @@ def from_writer(arrays: Any, notes: Any) -> tuple[Any, Any]:
     """The writer's tree of `arrays` and its JSON `notes`. The others give the same shapes."""
     text = np.frombuffer(json.dumps(notes).encode(), np.uint8)
     length = multihost_utils.broadcast_one_to_all(np.int32(len(text)))
-    arrays, text = multihost_utils.broadcast_one_to_all((arrays, np.resize(text, length)))
+    arrays, text = multihost_utils.broadcast_one_to_all((arrays, np.resize(text, int(length))))
     return arrays, json.loads(text.astype(np.uint8).tobytes())
 
 

@@ -57,8 +57,20 @@ def test_the_pretrained_model_stays_near_the_data_for_1000_steps(episodes):
         assert np.abs(model.state_normalizer.normalize(states)).max() < 3
 
 
+def test_the_tutorial_swings_the_pendulum_up(run_page, monkeypatch):
+    monkeypatch.setitem(recipes.RECIPES, "rollout", toys.LEARNING)
+    page = run_page("tutorial.md")
+    assert page["state"][0] > 0.95 and abs(page["state"][2]) < 1
+    assert page["ours"] < page["nothing_changes"] / 100
+
+
+def test_a_new_family_trains_and_is_evaluated(run_page):
+    linear, unchanged = (each["one_step"]["mean"] for each in run_page("families.md")["report"]["models"])
+    assert linear < unchanged / 100
+
+
 def test_training_from_python(run_page, monkeypatch):
-    monkeypatch.setattr(recipes, "ROLLOUT", toys.TINY)
+    monkeypatch.setitem(recipes.RECIPES, "rollout", toys.TINY)
     assert run_page("training.md")["future"].shape == (1, 100, 28)
     assert bridge.load("runs/mine/world_model_best.pt").sizes == (28, 5)
 
@@ -70,5 +82,5 @@ def test_own_cart_implementation(run_page):
 
 def test_pretrained_names():
     assert bridge.load(bridge.pretrained("cube-double-mlp")).sizes == (37, 5)
-    with pytest.raises(InputError, match="choose from cube-double-mlp, cube-single-mlp"):
+    with pytest.raises(InputError, match=r"choose from .*cube-double-mlp"):
         bridge.pretrained("cube")

@@ -19,6 +19,7 @@ from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
 from jaxwm.models.layers import GatedLayer, dense, draw_params, rms_norm, silu
 
 REACH = 2.5  # in contact distances; influence falls as exp(-(distance / reach)^2)
+MAX_INPUT = 10.0  # in standard deviations; it bounds each step, so no rollout can blow up
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Network(nn.Module):
         [B, N] is 0 for padding.
         """
         widths, count = self.widths, bodies.shape[1]
+        robot, bodies = (part.clip(-MAX_INPUT, MAX_INPUT) for part in (robot, bodies))
         arm = silu(dense(widths.robot, "robot_input")(jnp.concatenate([robot, action], axis=-1)))
         body = dense(widths.body, "body_input")(jnp.concatenate([bodies, _near(offsets)], axis=-1))
         touch = _influence(offsets) * present[..., None]
@@ -110,7 +112,7 @@ class Network(nn.Module):
         arm += GatedLayer(widths.robot, name="robot_gated")(rms_norm(arm))
         # A held body moves as the tool does, so its last layer sees the robot's result.
         carried = touch * dense(widths.body, "result_to_body")(arm)[:, None]
-        body = silu(dense(widths.body, "body_gate")(body)) * (body + carried)
+        body = silu(dense(widths.body, "body_gate")(rms_norm(body))) * (body + carried)
         arm += silu(dense(widths.robot, "robot_hidden")(arm))
         robot_change = dense(robot.shape[-1], "robot_output")(arm)
         return robot_change, dense(bodies.shape[-1], "body_output")(body)

@@ -4,10 +4,12 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import loky
 
 from jaxwm.files import sha256, write_text
 
@@ -16,18 +18,11 @@ KEEP = 2
 
 def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any]) -> None:
     """Store a tree of arrays and JSON `notes`, then drop all but the `KEEP` newest checkpoints."""
-    from orbax.checkpoint import v1 as orbax  # slow to import, and evaluation never needs it
-
     path = folder.resolve() / f"{step:09d}"
     if path.exists():  # left by a save that was cut short, or found damaged
         shutil.rmtree(path)
     path.mkdir(parents=True)
-    try:
-        with _alone():
-            orbax.save(path / "arrays", jax.device_get(arrays))
-    except ValueError as error:  # how its storage layer reports a failed write
-        found = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]]*)", str(error))
-        raise OSError(found[1] if found else "the checkpoint could not be stored") from error
+    _alone(_store, path / "arrays", jax.device_get(arrays))
     write_text(path / "notes.json", json.dumps(notes))
     write_text(path / "digest", _digest(path))  # last: a checkpoint without it never existed
     kept = [old for old in list_checkpoints(folder) if int(old.name) <= step][:KEEP]
@@ -45,19 +40,31 @@ def is_intact(path: Path) -> bool:
 
 
 def load_checkpoint(path: Path) -> tuple[Any, dict[str, Any]]:
+    return _alone(_fetch, path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
+
+
+def _store(path: Path, arrays: Any) -> None:
+    from orbax.checkpoint import v1 as orbax  # slow to import, and evaluation never needs it
+
+    try:
+        orbax.save(path, arrays)
+    except ValueError as error:  # how its storage layer reports a failed write
+        found = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]]*)", str(error))
+        raise OSError(found[1] if found else "the checkpoint could not be stored") from error
+
+
+def _fetch(path: Path) -> Any:
     from orbax.checkpoint import v1 as orbax
 
-    with _alone():
-        return orbax.load(path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
+    return orbax.load(path)
 
 
-def _alone() -> Any:
-    """Keep orbax from waiting for the other processes, which never touch a checkpoint."""
-    from orbax.checkpoint import v1 as orbax
-
-    context = orbax.Context()
-    context.multiprocessing.active_processes = {0}
-    return context
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a cluster, orbax waits for every process, so the one writer calls it from a child."""
+    if jax.process_count() == 1:
+        return function(*arguments)
+    child = loky.get_reusable_executor(1, timeout=600, env={"JAX_PLATFORMS": "cpu"})
+    return child.submit(function, *arguments).result()
 
 
 def _digest(path: Path) -> str:

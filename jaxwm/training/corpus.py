@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     """What a loss is given. It stays on the device."""
 
     rows: Any  # [N, S + A] normalised; 0 in the columns that a row's environment lacks
+    normalizer: Normalizer  # of a whole row
     first_rows: Any  # [E] where each environment begins
     masks: Any  # [E, S]
     conditioning: Conditioning | None
@@ -87,7 +88,7 @@ class Corpus:
             sample, steps = self.sample(rows)
             schema = environments.canonical
             conditioning = fit_conditioning(sample, steps, schema, self.state_normalizer)
-        return Rows(rows, bounds[:-1], environments.masks, conditioning, table)
+        return Rows(rows, whole, bounds[:-1], environments.masks, conditioning, table)
 
     def sample(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Evenly spaced `rows` [n, S + A] and their steps [n, S], with NaN in absent columns."""

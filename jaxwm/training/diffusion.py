@@ -22,9 +22,6 @@ from jaxwm.training.update import Loss
 FORCED_SHARE = 0.25  # of an unrolled phase's windows; the others are fed their own samples
 MAX_SNR = 5.0  # a token's weight is min(SNR, 5), as in the paper
 MAX_RESIDUAL = 6.0  # in spreads; the denoiser does not learn from rarer surprises
-# The spread and the denoiser have layers of their own, which learn at any weight. A small one
-# leaves the shared layers to the mean.
-_SHAPE_WEIGHT = 0.1
 
 
 def diffusion_learner(
@@ -57,6 +54,14 @@ def diffusion_learner(
         ),
         cpu_chunk=lambda phase: max(48, 256 // phase.horizon),
     )
+
+
+def shape_weight(recipe: Recipe) -> float:
+    """Of the spread's and the denoiser's losses: a tenth of the usual size of the mean's loss.
+
+    They have layers of their own, which learn at any weight. The shared ones are left to the mean.
+    """
+    return 0.1 * (recipe.robust_knee or 0.01**2)
 
 
 def forcing_loss(recipe: Recipe, phase: Phase, shape: Architecture) -> Loss:
@@ -110,7 +115,6 @@ def forcing_loss(recipe: Recipe, phase: Phase, shape: Architecture) -> Loss:
         keep, spoil = mixing(levels)
         weight = jnp.minimum(jnp.square(keep / (spoil + 1e-6)), MAX_SNR)
         shape_loss = over_columns(spread_loss + weight * jnp.square(misses))
-        scale = _SHAPE_WEIGHT * (recipe.robust_knee or 0.01**2)  # the size of the mean's loss
-        return (mean_loss + scale * forced * shape_loss).mean(axis=1)
+        return (mean_loss + shape_weight(recipe) * forced * shape_loss).mean(axis=1)
 
     return loss

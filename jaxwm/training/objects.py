@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxwm.data.conditioning import MIN_DEVIATION, MIN_STEP_DEVIATION
 from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.schema import Schema
 from jaxwm.errors import InputError
 from jaxwm.models.base import WorldModel
 from jaxwm.models.objects import BodyLayout, ObjectModel, Widths, init_params
@@ -66,16 +67,21 @@ def _statistics(corpus: Corpus, rows: np.ndarray, layout: BodyLayout) -> tuple[N
     return Normalizer(np.float32(mean), np.float32(deviation)), np.float32(gain)
 
 
+def field_weights(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that averages each field's columns [S, fields], and each field's weight."""
+    sizes = [field.size for field in schema.fields]
+    weights = [POSITION_WEIGHT if field.kind == "position" else 1 for field in schema.fields]
+    averaging = np.repeat(np.diag(1 / np.array(sizes, np.float32)), sizes, axis=0)
+    return averaging, np.array(weights, np.float32)
+
+
 def _loss(corpus: Corpus, model: ObjectModel, recipe: Recipe, phase: Phase) -> Loss:
     """Each field has a robust loss of its own, so that one tumbling body drowns no other."""
-    fields, size = corpus.environments.canonical.fields, model.sizes[0]
-    sizes = [field.size for field in fields]
-    averaging = np.repeat(np.diag(1 / np.float32(sizes)), sizes, axis=0)  # [S, fields]
-    weights = np.float32([POSITION_WEIGHT if field.kind == "position" else 1 for field in fields])
-    whole, scale = Normalizer.beside(*corpus.normalizers), corpus.state_normalizer.scale
+    averaging, weights = field_weights(corpus.environments.canonical)
+    size, scale = model.sizes[0], corpus.state_normalizer.scale
 
     def loss(params: Any, data: Rows, draws: Draws) -> jax.Array:
-        windows = whole.denormalize(data.windows(draws.starts, phase.horizon))
+        windows = data.normalizer.denormalize(data.windows(draws.starts, phase.horizon))
         mask = data.masks[data.environment_of(draws.starts)].astype(jnp.float32)
         present, trained = model.layout.split(mask)[1][..., 0], replace(model, params=params)
 

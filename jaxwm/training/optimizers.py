@@ -20,7 +20,7 @@ def make_optimizer(
 
     With `members`, the parameters' first axis holds separate models, and each is treated alone.
     """
-    schedules = list(map(_phase_schedule, recipe.phases, lengths))
+    schedules = list(map(phase_schedule, recipe.phases, lengths))
     rate = optax.join_schedules(schedules, list(accumulate(lengths[:-1])))
     method = {"adamw": optax.adamw, "soap": soap}[recipe.optimizer]
     one = optax.chain(
@@ -36,7 +36,7 @@ def make_optimizer(
     return optax.GradientTransformation(jax.vmap(one.init), update)
 
 
-def _phase_schedule(phase: Phase, updates: int) -> optax.Schedule:
+def phase_schedule(phase: Phase, updates: int) -> optax.Schedule:
     peak = phase.learning_rate
     if not phase.annealed:
         return optax.constant_schedule(peak)

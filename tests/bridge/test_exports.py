@@ -8,6 +8,8 @@ import chex
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import bridge
@@ -130,3 +132,9 @@ def test_an_export_that_could_not_be_read_back_replaces_nothing(path, trained):
     with pytest.raises(InputError, match="only tensors and plain"):
         bridge.save(replace(trained, metadata={"metrics": {"loss": np.float32(1)}}), path)
     assert path.read_bytes() == before
+
+
+@given(st.lists(st.integers(1, 9), min_size=5, max_size=5), st.integers(0, 99))
+def test_any_mlp_survives_the_round_trip(widths, seed):
+    model = toys.random_mlp(*widths[:2], seed, hidden=tuple(widths[2:]))
+    chex.assert_trees_all_equal(bridge.from_payload(bridge.to_payload(model)), model)

@@ -13,6 +13,7 @@ from jaxwm.cube.catalogue import dataset_named
 from jaxwm.data.download import DownloadError, download
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
+from tests import toys
 
 TASK, NAME, BODY = dataset_named("cube-single"), "cube-single-play-v0.npz", b"data" * 1000
 DIGEST = hashlib.sha256(BODY).hexdigest()
@@ -86,3 +87,12 @@ def test_a_truncated_file_in_ogbenchs_cache_is_not_trusted(server):
     cached.write_bytes(BODY[:99])
     with pytest.raises(InputError, match="damaged"):
         sources.task_files(TASK, splits=("train",))
+
+
+def test_without_a_known_digest_only_a_whole_archive_is_kept(online, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="wrong contents"):
+        sources.task_files(dataset_named("scene"), splits=("train",))
+    assert not list(tmp_path.glob("ogbench/*"))
+    body = toys.save_npz(tmp_path / "real.npz", toys.pendulum(1)).read_bytes()
+    monkeypatch.setitem(globals(), "BODY", body)
+    assert sources.task_files(dataset_named("scene"), splits=("train",))[1][0].read_bytes() == body

@@ -12,6 +12,7 @@ import pytest
 
 import bridge
 from experiments import evaluate, export, train
+from jaxwm import Ensemble
 from jaxwm.datasets import load_files
 from jaxwm.training.recipes import RECIPES
 from tests import toys
@@ -137,3 +138,22 @@ assert not {"jax", "torch"} & set(sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=toys.ROOT, text=True)
     assert "jaxwm train" in output and "--recipe" in output
+
+
+def test_an_ensemble_exports_its_members_and_reports_its_disagreement(files, tmp_path):
+    options = "--model", "ensemble", "--members", 2, "--optimizer", "adamw", "--recipe", "quick"
+    call(train, "--data", files[0], *options, "--out", tmp_path)
+    members = [bridge.load(tmp_path / f"world_model_member_{index}.pt") for index in range(2)]
+    assert members[0].params["layer3"]["bias"][0] != members[1].params["layer3"]["bias"][0]
+    call(export, tmp_path, "--out", tmp_path / "copy.pt")
+    chex.assert_trees_all_equal(bridge.load(tmp_path / "copy.pt"), Ensemble.of(members))
+    fifths = report_in(tmp_path)["models"][0]["uncertainty"]["by_fifth"]
+    assert 0 < fifths[0]["uncertainty"] < fifths[4]["uncertainty"]
+
+
+def test_evaluate_compares_denoising_passes_with_any_other_model(files, tmp_path):
+    bridge.save(toys.random_diffusion(), "df.pt")
+    call(evaluate, "df.pt", files[1], "--data", files[0], "--passes", 1, 3, "--out", tmp_path)
+    one, three, mlp, _ = report_in(tmp_path)["models"]
+    assert (one["name"], mlp["name"]) == ("df.pt, passes 1", str(files[1]))
+    assert one["one_step"]["mean"] != three["one_step"]["mean"]

@@ -2,6 +2,8 @@
 
 import json
 import math
+import resource
+import signal
 from dataclasses import dataclass
 
 import chex
@@ -33,7 +35,7 @@ def loss(params, data, draws):
     return jnp.square(params[0] - data[draws.starts])
 
 
-def train(path, *, stop_at=None, settings=None, data=None):
+def train(path, *, stop_at=None, press_at=None, settings=None, data=None):
     """Train until the validation at `stop_at`, which is logged but not yet checkpointed."""
     steps = []
 
@@ -48,7 +50,13 @@ def train(path, *, stop_at=None, settings=None, data=None):
         file.write_text(json.dumps([model.metadata["step"], model.values.tolist()]))
 
     progress = Progress()
-    progress.advance = lambda activity, done, total: steps.append(done)
+
+    def advance(activity, done, total):
+        steps.append(done)
+        if done == press_at:
+            signal.raise_signal(signal.SIGINT)
+
+    progress.advance = advance
     progress.validated = validated
     job = Job(
         params=np.zeros(1, np.float32),
@@ -140,3 +148,25 @@ def test_a_newer_folder_is_refused(tmp_path):
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     with pytest.raises(InputError, match="not finite at update 1;"):
         train(tmp_path, data=np.full(9, np.inf, np.float32))
+
+
+def test_ctrl_c_saves_between_validations(unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxwm.training.loop.UPDATES_PER_CALL", 2)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, press_at=24)
+    assert RunFolder(tmp_path).newest_checkpoint()[1]["step"] == 24
+    chex.assert_trees_all_equal(train(tmp_path).state, unbroken[1].state)
+    assert contents(tmp_path) == contents(unbroken[0])
+
+
+def test_a_failed_write_is_named_and_loses_nothing(unbroken, interrupted):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = (interrupted / "metrics.jsonl").stat().st_size - 100  # the log will end in mid-line
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+    try:
+        with pytest.raises(InputError, match=r"cannot write to .*: File too large"):
+            train(interrupted)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    chex.assert_trees_all_equal(train(interrupted).state, unbroken[1].state)
+    assert contents(interrupted) == contents(unbroken[0])

@@ -1,0 +1,37 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxwm import inference
+from jaxwm.rollout import window_noise
+from tests import toys
+from tests.models.test_contract import RandomWalk
+
+
+def test_any_batch_size_gives_the_plain_result_from_few_programs(monkeypatch):
+    monkeypatch.setattr(inference, "_CPU_CHUNK", 16)
+    model, traced = RandomWalk(jnp.float32(0.1)), []
+    state, actions = toys.random_inputs(model, batch=150, steps=2)
+    expected = np.asarray(model.predict(state, actions, window_noise(5, jnp.arange(150), 2, (3,))))
+    monkeypatch.setattr(inference, "window_noise", lambda *a: traced.append(a) or window_noise(*a))
+    for count in range(1, 151):
+        found = model.rollout(state[:count], actions[:count], seed=5)
+        np.testing.assert_allclose(found, expected[:count], atol=1e-6)
+    assert len(traced) <= 16
+
+
+def test_a_rollout_works_inside_the_callers_jit_and_grad():
+    model = toys.random_mlp()
+    state, actions = toys.random_inputs(model, batch=5)
+    expected = model.rollout(state, actions)
+    np.testing.assert_allclose(
+        jax.jit(lambda: model.rollout(state, actions))(), expected, atol=1e-5
+    )
+    slope = jax.grad(lambda actions: model.rollout(state, actions)[:, 2].sum())(jnp.array(actions))
+    assert np.abs(slope[:, :3]).min() > 0 and not slope[:, 3:].any()
+
+
+def test_bfloat16_is_near_but_only_on_request():
+    model = toys.random_mlp()
+    inputs = toys.random_inputs(model)
+    assert 0 < np.abs(model.with_bfloat16().rollout(*inputs) - model.rollout(*inputs)).max() < 1e-2
