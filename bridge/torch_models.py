@@ -246,7 +246,9 @@ class DiffusionForcingModel(DynamicsModel):
             kept = torch.cat([cache[index], parts[:, 1:]], 3) if index in cache else parts[:, 1:]
             kept = cache[index] = kept[:, :, :, -shape["window"] :]
             bias = layer.recency[-kept.shape[3] :].T[:, None]
-            mixed = nn.functional.scaled_dot_product_attention(parts[:, 0], *kept.unbind(1), bias)
+            mixed = nn.functional.scaled_dot_product_attention(
+                parts[:, 0], kept[:, 0], kept[:, 1], bias
+            )
             rows = _gated(self.transformer[f"gated{index}"], rows + layer.merge(mixed.flatten(1)))
         return rows
 

@@ -69,7 +69,7 @@ def run(options: Options) -> None:
     from jaxwm.provenance import provenance_of
     from jaxwm.training.run_folder import RunFolder
 
-    models, histories = {}, dict[str, Any]()
+    models, histories = dict[str, Any](), dict[str, Any]()
     sampling = {name: getattr(options, name) for name in ("schedule", "stabilization")}
     sampling = {name: value for name, value in sampling.items() if value is not None}
     for path in options.models:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxwm.devices import BATCH_AXIS, COMPILER_OPTIONS, compile_sharded, replicate, shareable
@@ -14,16 +15,21 @@ from jaxwm.rollout import window_noise
 
 _CPU_CHUNK = 256  # windows per device whose activations stay in its cache
 _ACCELERATOR_CHUNK = 16_384
-_SHARED_FROM = 16  # windows per device; with fewer, waking a second one costs more than it gains
+# Per device. With fewer windows or steps, a second device costs more than it gains.
+_SHARED_FROM_WINDOWS, _SHARED_FROM_STEPS = 16, 800
+with jax.core.eval_context():
+    _NOT_TRACED = get_opaque_trace_state()
 
 
 def run_rollout(model: Any, state: Any, actions: Any, noise: Any, seed: Any) -> jax.Array:
     """`model.predict` on checked float32 inputs. Without `noise`, `seed` draws it per window."""
     count, inputs = len(state), (state, actions, noise)
-    if count == 0 or _is_traced((model, inputs, seed)):
+    # The caller's own `jit`, `grad` or `vmap` has to see plain JAX code.
+    if count == 0 or get_opaque_trace_state() != _NOT_TRACED:
         return _predict(model, seed, jnp.arange(count), *inputs)
     devices = tuple(jax.local_devices())
-    if count < _SHARED_FROM * len(devices):
+    share = count // len(devices)
+    if share < _SHARED_FROM_WINDOWS or share * actions.shape[1] < _SHARED_FROM_STEPS:
         devices = devices[:1]
     largest = _CPU_CHUNK if devices[0].platform == "cpu" else _ACCELERATOR_CHUNK
     calls = -(-count // (largest * len(devices)))
@@ -74,12 +80,3 @@ def _kernel(devices: tuple[Any, ...]) -> tuple[Callable[..., Any], Mesh]:
     if len(devices) == 1:
         return jax.jit(_predict, compiler_options=COMPILER_OPTIONS), mesh
     return compile_sharded(_predict, mesh, (whole, whole, *[shared_out] * 4), shared_out), mesh
-
-
-def _is_traced(arguments: Any) -> bool:
-    """Whether the caller's own `jit`, `grad` or `vmap` is at work, and must see plain JAX code."""
-    leaves = [*jax.tree.leaves(arguments), _probe()]  # under `jit`, even a constant is traced
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-
-
-_probe = jax.jit(lambda: jnp.zeros(0))

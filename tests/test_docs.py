@@ -65,7 +65,9 @@ def test_the_tutorial_swings_the_pendulum_up(run_page, monkeypatch):
 
 
 def test_a_new_family_trains_and_is_evaluated(run_page):
-    linear, unchanged = (each["one_step"]["mean"] for each in run_page("families.md")["report"]["models"])
+    linear, unchanged = (
+        each["one_step"]["mean"] for each in run_page("families.md")["report"]["models"]
+    )
     assert linear < unchanged / 100
 
 

@@ -10,6 +10,7 @@ from tests.models.test_contract import RandomWalk
 
 def test_any_batch_size_gives_the_plain_result_from_few_programs(monkeypatch):
     monkeypatch.setattr(inference, "_CPU_CHUNK", 16)
+    monkeypatch.setattr(inference, "_SHARED_FROM_STEPS", 1)
     model, traced = RandomWalk(jnp.float32(0.1)), []
     state, actions = toys.random_inputs(model, batch=150, steps=2)
     expected = np.asarray(model.predict(state, actions, window_noise(5, jnp.arange(150), 2, (3,))))

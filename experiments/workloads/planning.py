@@ -1,5 +1,6 @@
 """The planners."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -62,7 +63,10 @@ def _cubes(contender: str) -> Round:
     from jaxwm.cube.simulator import make_environment
     from jaxwm.cube.tasks import TASKS
 
-    state, info = make_environment(TASKS["cube-quadruple"]).reset(seed=0, options={"task_id": 4})
+    with warnings.catch_warnings(action="ignore"):
+        state, info = make_environment(TASKS["cube-quadruple"]).reset(
+            seed=0, options={"task_id": 4}
+        )
     model = bridge.load(bridge.pretrained("cube-objects"))
     proposal = bridge.load_proposal(bridge.pretrained("cube-proposal"))
     inputs = np.float32(state), np.float32(scene.positions(info["goal"])), jax.random.key(0)

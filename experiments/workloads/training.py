@@ -43,8 +43,8 @@ def _updates(
 
         return make_updates(job, family, recipe, schema, batches.examples, contender)
     updates = stage_updates(job, stage)
-    on_device: Any = replicate((start.state, job.data), job.mesh)
-    return lambda: updates(*on_device, batches)[1].loss
+    state, data = replicate((start.state, job.data), job.mesh)
+    return lambda: updates(state, data, batches)[1].loss
 
 
 def _workload(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -39,18 +40,18 @@ class Controller:
         self.decisions = self.model_calls = 0
         self._agent, self._generator = agent, np.random.default_rng(seed)
         # The goal observation is not seeded, and its cubes tremble by far less than a millimetre.
-        self._goals = np.float32(scene.positions(goal).round(2))
+        self._goals = scene.positions(goal).round(2).astype(np.float32)
         policies: dict[str, Callable[[], Iterator[np.ndarray]]] = {
             "planner": lambda: self._moves(self._searched),
             "rule": lambda: self._moves(lambda places: rule_choice(places, self._goals)),
             "random": lambda: self._moves(self._random),
             "cem": self._raw_actions,
-            "nothing": lambda: iter(lambda: [0.0] * 5, None),  # type: ignore[arg-type]
+            "nothing": lambda: repeat(np.zeros(agent.model.sizes[1])),
         }
         self._actions = policies[name]()
 
     def act(self, observation: np.ndarray) -> np.ndarray:
-        self._state = np.float32(observation)
+        self._state = np.asarray(observation, np.float32)
         return np.asarray(next(self._actions), np.float32)
 
     def _moves(self, choose: Callable[[np.ndarray], int]) -> Iterator[np.ndarray]:
@@ -130,8 +131,8 @@ def _shaped_cost(states: jax.Array, actions: jax.Array, goals: jax.Array) -> jax
 
 @jax.jit
 def _stride(proposal: Proposal, state: jax.Array, move: Any, seed: int) -> jax.Array:
-    one = jax.tree.map(lambda leaf: leaf[None], (state, move))
-    return next_actions(proposal, *one, jax.random.key(seed))[0]
+    states, moves = jax.tree.map(lambda leaf: leaf[None], (state, move))
+    return next_actions(proposal, states, moves, jax.random.key(seed))[0]
 
 
 _move_of, _after_stride = jax.jit(move_of), jax.jit(after_stride)

@@ -80,8 +80,9 @@ def write_traces(episodes: Sequence[Episode], path: Path) -> None:
         "actions": [np.pad(episode.actions, ((0, 1), (0, 0))) for episode in episodes],
         "terminals": [np.arange(len(e.observations)) == len(e.actions) for e in episodes],
     }
+    arrays = {name: np.concatenate(parts) for name, parts in arrays.items()}
     with atomic_write(path) as file:
-        np.savez(file, **{name: np.concatenate(parts) for name, parts in arrays.items()})
+        np.savez(file, **arrays)
 
 
 def play(

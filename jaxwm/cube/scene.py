@@ -19,8 +19,9 @@ CONTACT = _SCHEMA.columns("gripper.contact").start
 _ROBOT = _SCHEMA.columns("cube0.position").start
 _CUBE = _SCHEMA.sizes[0] - _ROBOT
 # Places on the table, inside the area where the play data puts cubes.
-_SPOTS = np.float32(
-    [(x, y, EDGE / 2) for x in np.linspace(-1, 1, 5) for y in np.linspace(-2.6, 2.6, 11)]
+_SPOTS = np.array(
+    [(x, y, EDGE / 2) for x in np.linspace(-1, 1, 5) for y in np.linspace(-2.6, 2.6, 11)],
+    np.float32,
 )
 _CLEARANCE = 1.1  # between centres, which leaves room for the open fingers
 

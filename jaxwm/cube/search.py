@@ -74,8 +74,10 @@ def best_choice(
 
     def expand(state: jax.Array, choice: jax.Array, key: jax.Array) -> Expansion:
         start = state, move_of(state, goals, choice)
-        copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (search.samples, *x.shape)), start)
-        ends, steps = imagine(model, proposal, *copies, key)
+        states, moves = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (search.samples, *x.shape)), start
+        )
+        ends, steps = imagine(model, proposal, states, moves, key)
         left = disorder(ends)
         # A solved scene stays so at no cost. Ending the path there would let one lucky
         # prediction of success outrank every sound plan that is longer than the search.

@@ -141,8 +141,10 @@ class WorldModel(abc.ABC):
         """Several rollouts from each start. `options` are those of `rollout`."""
         if samples < 1:
             raise InputError(f"samples must be at least 1, not {samples}")
-        copies = (np.repeat(np.atleast_1d(part), samples, axis=0) for part in (state, actions))
-        states = self.rollout(*copies, **options)
+        state, actions = (
+            np.repeat(np.atleast_1d(part), samples, axis=0) for part in (state, actions)
+        )
+        states = self.rollout(state, actions, **options)
         return Samples.of(states.reshape(len(states) // samples, samples, *states.shape[1:]))
 
 

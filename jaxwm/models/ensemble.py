@@ -65,7 +65,7 @@ class Ensemble(WorldModel):
 
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
         action = self.action_normalizer.normalize(action)
-        carry, _ = jax.vmap(advance, (0, 1, None), 1)(self.params, carry, action)
+        carry = jax.vmap(advance, (0, 1, None), 1)(self.params, carry, action)
         state = self.state_normalizer.denormalize(carry.mean(axis=1))
         return carry, Prediction(state, jnp.var(carry, axis=1).mean(axis=1))
 

@@ -1,7 +1,7 @@
 """The published MLP: `next = (x + net([x, u])) * scale + offset` for normalised x and u."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -10,33 +10,26 @@ import numpy as np
 
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
-from jaxwm.models.layers import dense, sigmoid
+from jaxwm.models.layers import dense, silu
 
 HIDDEN_SIZES = (256, 256, 256)
 Params = dict[str, dict[str, Any]]  # "layer0", ... -> "kernel" [in, out] and "bias" [out]
-
-
-class Activations(NamedTuple):
-    """What a backward pass needs from a forward one. Inference drops it at no cost."""
-
-    inputs: list[jax.Array]  # [..., in] of each layer
-    slopes: list[jax.Array]  # [..., out] derivative of each SiLU
 
 
 class Network(nn.Module):
     widths: tuple[int, ...]  # of each layer's output
 
     @nn.compact
-    def __call__(self, rows: jax.Array) -> tuple[jax.Array, Activations]:
-        seen = Activations([], [])
+    def __call__(self, rows: jax.Array) -> jax.Array:
         for index, width in enumerate(self.widths):
-            seen.inputs.append(rows)
-            rows = dense(width, f"layer{index}")(rows)
-            if index < len(self.widths) - 1:
-                gate = sigmoid(rows)
-                rows = rows * gate
-                seen.slopes.append(gate + rows * (1 - gate))
-        return rows, seen
+            rows = dense(width, f"layer{index}")(silu(rows) if index else rows)
+        return rows
+
+
+def apply_network(params: Params, rows: jax.Array) -> jax.Array:
+    network = Network(tuple(len(layer["bias"]) for layer in layers_of(params)))
+    result: Any = network.apply({"params": params}, rows)
+    return result
 
 
 def layers_of(params: Params) -> list[dict[str, Any]]:
@@ -63,12 +56,9 @@ def init_params(seed: int, inputs: int, outputs: int, hidden: tuple[int, ...]) -
     return params_of(layers)
 
 
-def advance(params: Params, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Activations]:
+def advance(params: Params, state: jax.Array, action: jax.Array) -> jax.Array:
     """One step in normalised space: [B, S], [B, A] -> [B, S]."""
-    network = Network(tuple(len(layer["bias"]) for layer in layers_of(params)))
-    result: Any = network.apply({"params": params}, jnp.concatenate([state, action], axis=-1))
-    change, seen = result
-    return state + change, seen
+    return state + apply_network(params, jnp.concatenate([state, action], axis=-1))
 
 
 @model_family
@@ -104,5 +94,5 @@ class MlpModel(WorldModel):
         return self.state_normalizer.normalize(states[:, -1])
 
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
-        carry, _ = advance(self.params, carry, self.action_normalizer.normalize(action))
+        carry = advance(self.params, carry, self.action_normalizer.normalize(action))
         return carry, Prediction(self.state_normalizer.denormalize(carry))

@@ -7,17 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxwm.models.base import model_family
-from jaxwm.models.mlp import Network, Params, layers_of
+from jaxwm.models.mlp import Params, apply_network
 
 FLOW_STEPS = 4
 
 
 def velocity(params: Params, features: jax.Array, point: jax.Array, time: jax.Array) -> jax.Array:
     """Features [B, F], a point [B, K * A] and its time [B, 1] -> the flow there, [B, K * A]."""
-    network = Network(tuple(len(layer["bias"]) for layer in layers_of(params)))
     inputs = jnp.concatenate([features, point, 4 * time - 2], axis=-1)
-    result: Any = network.apply({"params": params}, inputs)
-    return result[0] - point
+    return apply_network(params, inputs) - point
 
 
 @model_family

@@ -71,7 +71,7 @@ class SamplingPlanner(abc.ABC):
         state_size, action_size = model.sizes
         if now.shape != (state_size,):
             raise InputError(f"planning needs a state [{state_size}], not {list(now.shape)}")
-        low, high = (np.broadcast_to(np.float32(end), action_size) for end in bounds)
+        low, high = (np.full(action_size, end, np.float32) for end in bounds)
         if not (np.isfinite([low, high]).all() and (low <= high).all()):
             raise InputError("the action bounds must be finite, with the low one first")
         first = (low + high) / 2 if guess is None else np.asarray(guess, np.float32)

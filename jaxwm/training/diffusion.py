@@ -38,12 +38,10 @@ def diffusion_learner(
         known = " and ".join(init.environments.names)
         raise InputError(f"the model to fine-tune needs data with the state layout of {known}")
     else:
-        init = jax.device_get(init)
-        corpus = Corpus(
-            corpus.datasets, environments, init.state_normalizer, init.action_normalizer
-        )
-        data, params = corpus.rows(recipe), init.params
-        conditioning, shape = init.conditioning, init.architecture
+        normalizers = jax.device_get((init.state_normalizer, init.action_normalizer))
+        corpus = Corpus(corpus.datasets, environments, *normalizers)
+        data, params = corpus.rows(recipe), jax.device_get(init.params)
+        conditioning, shape = jax.device_get(init.conditioning), init.architecture
 
     return Learner(
         params=params,

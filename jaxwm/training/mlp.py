@@ -19,7 +19,7 @@ from jaxwm.training.recipes import Phase, Recipe
 from jaxwm.training.update import Loss
 
 MAX_MEMBERS = 64
-_CACHED_ROWS = 640  # their activations fit a core's L2 cache
+_CACHED_ROWS = 800  # their activations fit a core's L2 cache
 
 
 def mlp_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel | None) -> Learner:

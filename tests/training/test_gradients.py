@@ -22,7 +22,7 @@ def test_the_hand_written_backward_pass_equals_autodiff(dtype, tolerance):
     def plain(params, state):
         states = [state]
         for step in range(actions.shape[1]):
-            states.append(advance(params, states[-1], actions[:, step])[0])
+            states.append(advance(params, states[-1], actions[:, step]))
         return jnp.stack(states[1:], 1)
 
     def gradients(rollout):

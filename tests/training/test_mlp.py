@@ -34,10 +34,10 @@ def test_folding_equals_a_network_fed_standardised_inputs_and_offsets(dataset):
     wide = toys.random_mlp(3, 2, gain=1.0).params
 
     features = np.hstack([(rows - rows.mean(0)) / rows.std(0), (raw[:, 2:] - raw[:, :1]) / 0.5])
-    output = advance(wide, features[:, :3], features[:, 3:])[0] - features[:, :3]
+    output = advance(wide, features[:, :3], features[:, 3:]) - features[:, :3]
     folded = fold(wide, fit_conditioning(rows, steps, toys.SCHEMA, normalizer))
     expected = states + output * np.sqrt(np.mean(steps**2, axis=0))
-    np.testing.assert_allclose(advance(folded, states, actions)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(advance(folded, states, actions), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("recipe", [toys.TINY, REFERENCE], ids=["conditioned", "plain"])

@@ -88,7 +88,7 @@ class Transformer(nn.Module):
         """Features of T more tokens [B, T, F] -> the prior that follows each."""
         shape, count = self.shape, tokens.shape[1]
         ages = np.arange(shape.window, dtype=np.int32)[::-1]
-        filled = ages <= (cache.tokens[:, None] + np.arange(count, dtype=np.int32))[..., None]
+        filled = (cache.tokens[:, None] + np.arange(count, dtype=np.int32))[..., None] >= ages
         rows, keys, values = dense(shape.width, "input")(tokens), [], []
         for index in range(shape.layers):
             attention = Attention(shape, name=f"attention{index}")

@@ -56,8 +56,8 @@ class Tokens(NamedTuple):
 
     def prior(self, past: Past, action: jax.Array) -> tuple[Belief, Cache]:
         """The belief after `past` and one action [B, A]."""
-        newest = (part[:, None] for part in (past.state, past.level, action))
-        belief, cache = self.priors(*newest, past.cache)  # type: ignore[call-arg]
+        state, level, action = (part[:, None] for part in (past.state, past.level, action))
+        belief, cache = self.priors(state, level, action, past.cache)
         return Belief(*(part[:, 0] for part in belief)), cache
 
     def denoise(self, belief: Belief, noisy: jax.Array, level: Any) -> jax.Array:
