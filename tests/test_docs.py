@@ -77,6 +77,14 @@ def test_training_from_python(run_page, monkeypatch):
     assert bridge.load("runs/mine/world_model_best.pt").sizes == (28, 5)
 
 
+def test_the_pretrained_diffusion_model_follows_the_cube_in_both_frameworks(run_page):
+    page = run_page("diffusion.md")
+    np.testing.assert_allclose(*page["pair"], atol=1e-4)
+    for name, truth in (("future", 100), ("mean", 100), ("later", 103)):
+        assert np.linalg.norm(page[name][0, -1, 19:22] - page["states"][0, truth, 19:22]) < 0.15
+    assert page["samples"].spread.max() > 0
+
+
 def test_own_cart_implementation(run_page):
     result = run_page("cart.md")["result"]
     assert (result.own_model, len(result.of("own"))) == ("mine", 4)
