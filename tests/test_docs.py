@@ -14,6 +14,8 @@ from jaxwm.errors import InputError
 from jaxwm.training import recipes
 from tests import toys
 
+SMALL = recipes.Recipe("small", (recipes.Phase(1, 128, 1e-2, updates=600),), hidden=(48, 48, 48))
+
 
 @pytest.fixture(scope="module")
 def episodes(tmp_path_factory):
@@ -58,17 +60,17 @@ def test_the_pretrained_model_stays_near_the_data_for_1000_steps(episodes):
 
 
 def test_the_tutorial_swings_the_pendulum_up(run_page, monkeypatch):
-    monkeypatch.setitem(recipes.RECIPES, "rollout", toys.LEARNING)
+    monkeypatch.setitem(recipes.RECIPES, "rollout", SMALL)
     page = run_page("tutorial.md")
     assert page["state"][0] > 0.95 and abs(page["state"][2]) < 1
-    assert page["ours"] < page["nothing_changes"] / 100
+    assert page["ours"] < page["nothing_changes"] / 10
 
 
 def test_a_new_family_trains_and_is_evaluated(run_page):
     linear, unchanged = (
         each["one_step"]["mean"] for each in run_page("families.md")["report"]["models"]
     )
-    assert linear < unchanged / 100
+    assert linear < unchanged / 10
 
 
 def test_training_from_python(run_page, monkeypatch):

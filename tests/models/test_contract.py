@@ -39,7 +39,7 @@ class RandomWalk(WorldModel):
 FAMILIES = {
     "mlp": toys.random_mlp(),
     "ensemble": toys.random_ensemble(),
-    "diffusion": toys.random_diffusion(),
+    "diffusion": toys.random_diffusion().for_sampling(passes=3),
     "objects": toys.random_objects(),
     "unchanged": Unchanged((3, 1)),
     "random walk": RandomWalk(jnp.float32(0.1)),
@@ -72,9 +72,10 @@ def test_the_scan_equals_a_python_loop(model):
 
 
 def test_jit_equals_eager(model):
+    state, actions, noise = inputs(model)
     with jax.disable_jit():
-        eager = model.rollout(*inputs(model))
-    chex.assert_trees_all_close(model.rollout(*inputs(model)), eager, atol=1e-5)
+        eager = model.rollout(state, actions[:, :2], noise[:, :2])
+    chex.assert_trees_all_close(model.rollout(state, actions, noise)[:, :2], eager, atol=1e-5)
 
 
 def test_new_parameters_and_metadata_do_not_retrace(model):

@@ -33,7 +33,8 @@ def train_in_torch(job, recipe, data):
     actions = module.action_normalizer.normalize(torch.tensor(data.actions))
     rate = recipe.phases[0].learning_rate
     optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=recipe.weight_decay)
-    for starts, weights in zip(*job.stages[0].sampler(None)(0, 20), strict=True):
+    draws, all_weights = job.stages[0].sampler(None)(0, 20)
+    for starts, weights in zip(draws.starts, all_weights, strict=True):
         rows = torch.tensor(starts[weights > 0])[:, None] + torch.arange(100)
         predicted = states[rows] + network(torch.cat([states[rows], actions[rows]], -1))
         optimizer.zero_grad()
