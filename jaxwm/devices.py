@@ -1,7 +1,6 @@
 """The device mesh, and how work is compiled and cut up for it."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,7 +17,6 @@ COMPILER_OPTIONS = {
     # Its kernel library is fast at products, but many times slower at small sums.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-_ALIGNMENT = 64
 
 
 def whole_mesh() -> Mesh:
@@ -34,14 +32,6 @@ def replicate(tree: Any, mesh: Mesh) -> Any:
     return jax.tree.map(
         lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree
     )
-
-
-def shareable(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty float32 array, aligned so that CPU devices use its memory without copying it."""
-    size = 4 * math.prod(shape)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    first = -memory.ctypes.data % _ALIGNMENT
-    return memory[first : first + size].view(np.float32).reshape(shape)
 
 
 def on_cpu(mesh: Mesh) -> bool:

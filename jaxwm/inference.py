@@ -10,7 +10,8 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxwm.devices import BATCH_AXIS, COMPILER_OPTIONS, compile_sharded, replicate, shareable
+from jaxwm.data.memory import shareable
+from jaxwm.devices import BATCH_AXIS, COMPILER_OPTIONS, compile_sharded, replicate
 from jaxwm.rollout import window_noise
 
 _CPU_CHUNK = 256  # windows per device whose activations stay in its cache

@@ -35,7 +35,8 @@ def make_updates(
     build = {"mlp": _mlp, "diffusion": _diffusion, "objects": _objects}[family]
     weights, loss_of, draw = build(job, recipe, schema, compiled)
     [phase], first = recipe.phases, [weight.detach().clone() for weight in weights]
-    rows, steps = _tensor(job.data.rows), torch.arange(phase.horizon + 1, device=DEVICE)
+    rows = _tensor(job.data.normalizer.normalize(np.hstack([job.data.states, job.data.actions])))
+    steps = torch.arange(phase.horizon + 1, device=DEVICE)
     schedule = phase_schedule(phase, job.updates)
     batches = [
         (_tensor(starts), _tensor(draw(starts, seeds)), float(schedule(index)))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxwm.data.memory import shareable_copy
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 
@@ -117,9 +118,9 @@ def _checked(data: Trajectories, where: str) -> Trajectories:
     if data.transitions == 0:
         raise InputError(f"{where} has no transitions: no episode is longer than one row")
     # Layouts differ in the unused last action of an episode. A used one keeps the range as it is.
-    actions = data.actions.copy()
+    states, actions = shareable_copy([data.states]), shareable_copy([data.actions])
     actions[data.bounds[1:] - 1] = actions[data.bounds[np.argmax(data.episode_steps > 0)]]
-    return Trajectories(data.states, actions, data.bounds)
+    return Trajectories(states, actions, data.bounds)
 
 
 def _numbers(where: str, key: str, values: Any) -> np.ndarray:

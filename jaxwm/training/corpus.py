@@ -1,17 +1,18 @@
-"""The training splits of one or more datasets, as one normalised array of canonical rows."""
+"""The training splits of one or more datasets, as rows of the canonical schema."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxwm.data.conditioning import Conditioning, fit_conditioning
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.environments import Environments
+from jaxwm.data.memory import shareable_copy
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.devices import shareable
 from jaxwm.rollout import cut_windows
 from jaxwm.training.recipes import Recipe
 from jaxwm.training.relabelling import Relabellings, relabel, relabellings
@@ -22,7 +23,9 @@ _STATISTICS_ROWS = 200_000
 class Rows(NamedTuple):
     """What a loss is given. It stays on the device."""
 
-    rows: Any  # [N, S + A] normalised; 0 in the columns that a row's environment lacks
+    # Raw, so that the data is in memory only once.
+    states: Any  # [N, S]; the columns that a row's environment lacks mean nothing
+    actions: Any  # [N, A]
     normalizer: Normalizer  # of a whole row
     first_rows: Any  # [E] where each environment begins
     masks: Any  # [E, S]
@@ -33,8 +36,9 @@ class Rows(NamedTuple):
         return (starts[:, None] >= self.first_rows[1:]).sum(axis=1)
 
     def windows(self, starts: jax.Array, horizon: int) -> jax.Array:
-        """First rows [B] -> [B, horizon + 1, S + A]."""
-        windows = cut_windows(self.rows, starts, horizon + 1)
+        """First rows [B] -> normalised rows [B, horizon + 1, S + A]."""
+        parts = [cut_windows(part, starts, horizon + 1) for part in (self.states, self.actions)]
+        windows = self.normalizer.normalize(jnp.concatenate(parts, axis=2))
         return relabel(windows, starts, self.environment_of(starts), self.relabellings)
 
 
@@ -72,38 +76,41 @@ class Corpus:
         return np.cumsum([0, *(len(data.train.states) for data in self.datasets)], dtype=np.int32)
 
     def rows(self, recipe: Recipe) -> Rows:
-        environments, bounds = self.environments, self.first_rows
-        size, whole = environments.masks.shape[1], Normalizer.beside(*self.normalizers)
-        rows = shareable((int(bounds[-1]), len(whole.scale)))
-        rows[:] = whole.offset
-        for index, data in enumerate(self.datasets):
-            part = rows[bounds[index] : bounds[index + 1]]
-            _place(part, environments.columns(index), data.train.states)
-            part[:, size:] = data.train.actions
-        rows -= whole.offset  # in place, since the data may fill much of the memory
-        rows /= whole.scale
+        environments, whole = self.environments, Normalizer.beside(*self.normalizers)
+        states, actions = self.datasets[0].train.states, self.datasets[0].train.actions
+        if len(self.datasets) > 1:
+            trains = [data.train for data in self.datasets]
+            states = shareable_copy(
+                [self._widen(e, each.states, 0) for e, each in enumerate(trains)]
+            )
+            actions = shareable_copy([each.actions for each in trains])
         table = relabellings(environments, whole) if recipe.relabelled else None
         conditioning = None
         if recipe.conditioned:
-            sample, steps = self.sample(rows)
+            sample, steps = self.sample()
             schema = environments.canonical
             conditioning = fit_conditioning(sample, steps, schema, self.state_normalizer)
-        return Rows(rows, whole, bounds[:-1], environments.masks, conditioning, table)
+        first_rows = self.first_rows[:-1]
+        return Rows(states, actions, whole, first_rows, environments.masks, conditioning, table)
 
-    def sample(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Evenly spaced `rows` [n, S + A] and their steps [n, S], with NaN in absent columns."""
-        samples, steps, size = [], [], self.environments.masks.shape[1]
-        parts = zip(self.datasets, self.first_rows[:-1], self.environments.masks, strict=True)
-        for data, first, mask in parts:
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Evenly spaced normalised rows [n, S + A] and their steps [n, S]; NaN where absent."""
+        rows, steps = [], []
+        for index, data in enumerate(self.datasets):
             starts = data.train.window_starts(1)
-            chosen = first + starts[:: -(-len(starts) // _STATISTICS_ROWS)]
-            samples.append(rows[chosen])
-            samples[-1][:, :size][:, ~mask] = np.nan
-            steps.append(rows[chosen + 1, :size] - samples[-1][:, :size])
-        return np.concatenate(samples), np.concatenate(steps)
+            chosen = starts[:: -(-len(starts) // _STATISTICS_ROWS)]
+            before, after = (
+                self.state_normalizer.normalize(self._widen(index, data.train.states[at], np.nan))
+                for at in (chosen, chosen + 1)
+            )
+            rows.append(
+                np.hstack([before, self.action_normalizer.normalize(data.train.actions[chosen])])
+            )
+            steps.append(after - before)
+        return np.concatenate(rows), np.concatenate(steps)
 
-
-def _place(target: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-    """`target[:, columns] = values`, by runs of neighbouring columns, which is far quicker."""
-    for run in np.split(np.arange(len(columns)), np.flatnonzero(np.diff(columns) != 1) + 1):
-        target[:, columns[run[0]] : columns[run[-1]] + 1] = values[:, run[0] : run[-1] + 1]
+    def _widen(self, environment: int, states: np.ndarray, absent: float) -> np.ndarray:
+        """That environment's states [N, S] -> canonical ones."""
+        wide = np.full((len(states), self.environments.masks.shape[1]), absent, np.float32)
+        wide[:, self.environments.columns(environment)] = states
+        return wide

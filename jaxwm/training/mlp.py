@@ -76,8 +76,8 @@ def _first_params(
 ) -> Params:
     schema = corpus.environments.canonical
     if init is None:
-        features = data.conditioning.matrix if data.conditioning else data.rows
-        return init_params(seed, features.shape[1], schema.sizes[0], recipe.hidden)
+        features = len(data.conditioning.shift) if data.conditioning else sum(schema.sizes)
+        return init_params(seed, features, schema.sizes[0], recipe.hidden)
     if not isinstance(init, MlpModel):
         raise InputError("only an MLP can be fine-tuned as an MLP")
     schema.check(init.sizes, "the model to fine-tune")

@@ -30,7 +30,7 @@ def objects_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel 
     # The network is the same for every ordering of the bodies, and does its own conditioning.
     data = corpus.rows(replace(recipe, relabelled=False, conditioned=False))
     if init is None:
-        statistics = _statistics(corpus, data.rows, layout)
+        statistics = _statistics(corpus, layout)
         model = ObjectModel(init_params(seed, layout, Widths()), *statistics, layout, count)
     elif not isinstance(init, ObjectModel) or init.layout != layout:
         raise InputError("only an objects model of the same robot and bodies can be fine-tuned")
@@ -45,9 +45,9 @@ def objects_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel 
     )
 
 
-def _statistics(corpus: Corpus, rows: np.ndarray, layout: BodyLayout) -> tuple[Normalizer, Any]:
+def _statistics(corpus: Corpus, layout: BodyLayout) -> tuple[Normalizer, Any]:
     """The standardiser and the gain, with all bodies pooled."""
-    sample, steps = corpus.sample(rows)
+    sample, steps = corpus.sample()
     size, scale = steps.shape[1], corpus.state_normalizer.scale
 
     def pooled(statistic: Any, states: np.ndarray) -> np.ndarray:

@@ -71,11 +71,11 @@ def test_a_joint_model_ignores_absent_dimensions_and_is_chosen_on_the_mean(datas
     job = model_job([dataset, bare], toys.TINY, "diffusion")
     params, first = toys.shaken(job.params, 0.1), job.data.first_rows[1]
     draws = Draws(np.array([3, first + 3, first + 9]), np.arange(3))
-    littered = job.data.rows.copy()
+    littered = job.data.states.copy()
     littered[:, 2] = 5.0
     loss = jax.jit(job.stages[0].loss)
     before, after = (
-        loss(params, job.data._replace(rows=r), draws) for r in (job.data.rows, littered)
+        loss(params, job.data._replace(states=r), draws) for r in (job.data.states, littered)
     )
     assert before[0] != after[0] and (before[1:] == after[1:]).all()
 
