@@ -36,7 +36,9 @@ def run_rollout(model: Any, state: Any, actions: Any, noise: Any, seed: Any) -> 
     calls = -(-count // (largest * len(devices)))
     chunk = len(devices) * _bucket(-(-count // (calls * len(devices))))
     kernel, mesh = _kernel(devices)
-    if chunk == count:
+    # Arrays that the caller has pinned to other devices take the longer way, through the host.
+    pinned = (getattr(leaf, "committed", False) for leaf in jax.tree.leaves((model, inputs)))
+    if chunk == count and (len(devices) == 1 or not any(pinned)):
         whole: jax.Array = kernel(model, seed, np.arange(count, dtype=np.int32), *inputs)
         return whole
 

@@ -19,6 +19,10 @@ def test_any_batch_size_gives_the_plain_result_from_few_programs(monkeypatch):
         found = model.rollout(state[:count], actions[:count], seed=5)
         np.testing.assert_allclose(found, expected[:count], atol=1e-6)
     assert len(traced) <= 16
+    pinned = jax.device_put(state[:32], jax.devices()[1])
+    np.testing.assert_allclose(
+        model.rollout(pinned, actions[:32], seed=5), expected[:32], atol=1e-6
+    )
 
 
 def test_a_rollout_works_inside_the_callers_jit_and_grad():
