@@ -22,6 +22,7 @@ class Search:
     width: int = 3
     samples: int = 2  # times that each move is imagined
     move_cost: float = 0.3  # against 1 for each cube that is out of place after a move
+    mishap_cost: float = 1.0  # of a move that misses its target or shifts another cube
     placed: float = 0.15  # a cube this near to its goal costs nothing
     misplaced: float = 0.35  # and one this far costs 1; the environment accepts 0.4
 
@@ -66,24 +67,27 @@ def best_choice(
 ) -> tuple[jax.Array, jax.Array]:
     """State [S] and goals [N, 3] -> the first choice of the best plan, and the model calls."""
 
-    def disorder(states: jax.Array) -> jax.Array:
-        """[..., S] -> [...] about the number of cubes that are out of place."""
-        gaps = jnp.linalg.norm(scene.positions(states) - goals, axis=-1)
+    def disorder(states: jax.Array, places: jax.Array = goals) -> jax.Array:
+        """[..., S] -> [...] about the number of cubes that are not in their `places` [N, 3]."""
+        gaps = jnp.linalg.norm(scene.positions(states) - places, axis=-1)
         shares = (gaps - search.placed) / (search.misplaced - search.placed)
         return jnp.nan_to_num(shares, nan=1).clip(0, 1).sum(axis=-1)
 
     def expand(state: jax.Array, choice: jax.Array, key: jax.Array) -> Expansion:
-        start = state, move_of(state, goals, choice)
+        start = state, (move := move_of(state, goals, choice))
         states, moves = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (search.samples, *x.shape)), start
         )
         ends, steps = imagine(model, proposal, states, moves, key)
         left = disorder(ends)
+        # What follows a collision is the least sure of all predictions, so no plan may count on it.
+        intended = scene.positions(state).at[move.cube].set(move.target)
+        mishap = search.mishap_cost * disorder(ends, intended).max().clip(max=1)
         # A solved scene stays so at no cost. Ending the path there would let one lucky
         # prediction of success outrank every sound plan that is longer than the search.
         solved = disorder(state) < 0.5
         node = jnp.where(solved, state, scene.stood_up(ends[left.argmax()]))
-        cost = jnp.where(solved, 0, search.move_cost + left.mean())
+        cost = jnp.where(solved, 0, search.move_cost + mishap + left.mean())
         return Expansion(node, cost, ~solved | (choice == 0), model_calls=steps.sum())
 
     depth, roots = min(search.depth, len(goals) + 1), scene.stood_up(state)[None]
