@@ -16,7 +16,7 @@ import numpy as np
 from experiments.command import configure_jax
 from experiments.workloads.base import Group, Round, Workload
 
-SECONDS_PER_CONTENDER = 2  # after this much timed work, it gets no further round
+SECONDS_PER_CONTENDER = 1.5  # after this much timed work, it gets no further round
 
 
 def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:

@@ -79,7 +79,7 @@ GROUPS = (
         width=400,
         note=", state 71, width 400",
     ),
-    _workload("mlp", "rollout", JAXWM[1:] + TORCH[:2] + TORCH[3:]),
+    _workload("mlp", "rollout", JAXWM[1:] + EAGER),
     _workload("mlp", "quick", JAXWM[1:] + EAGER),
     _workload("diffusion", "reference", JAXWM[1:] + EAGER, count=3),
     _workload("diffusion", "rollout", JAXWM[1:] + EAGER, count=20),
