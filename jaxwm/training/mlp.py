@@ -33,8 +33,8 @@ def mlp_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel | No
         return MlpModel(folded, *corpus.normalizers)
 
     def cpu_chunk(phase: Phase) -> int:
-        # An unrolled step multiplies one row per window, and fewer than 32 rows waste the product.
-        return max(32 if phase.unrolled else 1, _CACHED_ROWS // phase.horizon)
+        # An unrolled step multiplies one row per window, and much fewer than 64 waste the product.
+        return max(64 if phase.unrolled else 1, _CACHED_ROWS // phase.horizon)
 
     return Learner(params, data, lambda phase: window_loss(recipe, phase), to_model, cpu_chunk)
 
