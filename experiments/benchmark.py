@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from experiments.command import run_command
 from jaxwm.errors import InputError
+from jaxwm.files import to_json, write_text
 
 Suite = Literal[
     "training", "rollouts", "evaluation", "planning", "collection", "exports", "startup"
@@ -30,7 +31,7 @@ class Options:
     """What to time."""
     only: str = ""
     """Keep the workloads whose name holds this text, and skip the matrix products."""
-    rounds: int = 7
+    rounds: int = 5
     """The most timed rounds per contender, after one that includes compilation."""
     out: Path = Path("runs/benchmark")
     """Where the report goes."""
@@ -50,6 +51,8 @@ def run(options: Options) -> None:
         for done, group in enumerate(groups):
             terminal.advance("Timing", done, len(groups))
             results += measure(group, options.rounds)
+            # A long run that is cut short keeps what it has measured.
+            write_text(options.out / "partial.json", to_json(results))
         terminal.advance("Timing", len(groups), len(groups))
         limits = add_ratios(results)
         with loky.ProcessPoolExecutor(1) as pool:
@@ -76,6 +79,7 @@ def run(options: Options) -> None:
         report = {"version": 1, "machine": machine, "results": results}
         sections = [Section("Times", [_ABOUT, table])]
         terminal.say(write_report(options.out, report, "Benchmark", sections))
+    (options.out / "partial.json").unlink()
     if not all(row["agrees"] for row in results):
         raise InputError("some contenders gave other results, so their times do not compare")
 
