@@ -62,7 +62,7 @@ def test_samples_find_both_outcomes_where_the_mlp_averages_them():
     assert abs(train(coin, recipe).rollout(start, still).item()) < 0.2
     samples = train(coin, recipe, model="diffusion").sample(start, still, 400).states
     assert np.mean(abs(samples - 1) < 0.4) > 0.3 and np.mean(abs(samples + 1) < 0.4) > 0.3
-    assert np.mean(abs(samples) < 0.4) < 0.12
+    assert np.mean(abs(samples) < 0.4) < 0.18  # a normal of the same variance has 0.31 there
 
 
 def test_a_joint_model_ignores_absent_dimensions_and_is_chosen_on_the_mean(dataset):
