@@ -1,22 +1,33 @@
 """The device mesh, and how work is compiled and cut up for it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 BATCH_AXIS = "batch"
-COMPILER_OPTIONS = {
-    # XLA stops at 256-bit vectors by default, which doubles the time of elementwise work.
-    "xla_cpu_prefer_vector_width": 512,
-    # Its kernel library is fast at products, but many times slower at small sums.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+Item = TypeVar("Item")
+
+
+def compiler_options(ynn: bool = True) -> dict[str, Any]:
+    """For `jax.jit`. With `ynn`, a CPU forms products in the YNNPACK library, not in Eigen."""
+    return {
+        # XLA stops at 256-bit vectors by default, which doubles the time of elementwise work.
+        "xla_cpu_prefer_vector_width": 512,
+        # Products only: the library is many times slower at small sums.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if ynn else "",
+    }
+
+
+def needs_ynn(model: Any) -> bool:
+    """Eigen predicts up to 1.6 times as fast in float32, but it has no bfloat16 products."""
+    return any(getattr(leaf, "dtype", None) == jnp.bfloat16 for leaf in jax.tree.leaves(model))
 
 
 def whole_mesh() -> Mesh:
@@ -39,7 +50,7 @@ def on_cpu(mesh: Mesh) -> bool:
 
 
 def compile_sharded(
-    function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any
+    function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any, ynn: bool = True
 ) -> Callable[..., Any]:
     """Run `function` once per device, on that device's share of the arguments.
 
@@ -51,7 +62,16 @@ def compile_sharded(
     # A process can read only what lies on its own devices.
     gathered = {"out_shardings": NamedSharding(mesh, PartitionSpec())}
     options: dict[str, Any] = gathered if mesh.is_multi_process else {}
-    return jax.jit(sharded, compiler_options=COMPILER_OPTIONS, **options)
+    return jax.jit(sharded, compiler_options=compiler_options(ynn), **options)
+
+
+def one_ahead(launches: Iterable[Item]) -> Iterator[Item]:
+    """Start each call before handing over the last, so that devices work while Python does."""
+    pending: list[Item] = []
+    for launched in launches:
+        yield from pending
+        pending = [launched]
+    yield from pending
 
 
 def is_writer() -> bool:

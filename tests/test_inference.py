@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxwm import inference
 from jaxwm.rollout import window_noise
@@ -34,6 +35,17 @@ def test_a_rollout_works_inside_the_callers_jit_and_grad():
     )
     slope = jax.grad(lambda actions: model.rollout(state, actions)[:, 2].sum())(jnp.array(actions))
     assert np.abs(slope[:, :3]).min() > 0 and not slope[:, 3:].any()
+
+
+@pytest.mark.parametrize("array", [np.array, jnp.array])
+def test_weights_changed_in_place_are_not_served_from_an_old_copy(array):
+    model = jax.tree.map(array, toys.random_mlp())
+    inputs = toys.random_inputs(model, batch=64, steps=20)
+    before, layer = model.rollout(*inputs).block_until_ready(), model.params["layer0"]
+    layer["bias"] += 1
+    after = model.rollout(*inputs)
+    assert np.abs(after - before).max() > 1e-3
+    np.testing.assert_allclose(after, model.predict(*inputs, np.zeros((64, 20, 0))), atol=1e-4)
 
 
 def test_bfloat16_is_near_but_only_on_request():

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
 from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
-from jaxwm.devices import COMPILER_OPTIONS
+from jaxwm.devices import compiler_options
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 
@@ -31,7 +31,7 @@ def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
     return control
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=COMPILER_OPTIONS)
+@functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=compiler_options())
 def _search_all(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:
     count = len(states)
     searches = -(-count // _STARTS_PER_SEARCH)

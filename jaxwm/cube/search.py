@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxwm.cube import scene
 from jaxwm.cube.moves import STRIDE, Move, after_stride, next_actions
-from jaxwm.devices import COMPILER_OPTIONS
+from jaxwm.devices import compiler_options
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 from jaxwm.planning.proposal import Proposal
@@ -56,7 +56,7 @@ def move_of(state: jax.Array, goals: jax.Array, choice: Any) -> Move:
     return Move.begin(state, cube, jnp.where(parked, spot, goals[cube]))
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=compiler_options())
 def best_choice(
     search: Search,
     model: WorldModel,

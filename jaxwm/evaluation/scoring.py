@@ -14,7 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.devices import BATCH_AXIS, compile_sharded, on_cpu, replicate
+from jaxwm.devices import BATCH_AXIS, compile_sharded, needs_ynn, on_cpu, one_ahead, replicate
 from jaxwm.evaluation.physical import physical_errors, tipped_rows
 from jaxwm.models.base import WorldModel
 from jaxwm.rollout import window_noise
@@ -78,16 +78,15 @@ def score_windows(
         rows = starts[:, None] + np.arange(windows.horizon + 1)
         cut = data.states.take(rows, axis=0), data.actions.take(rows[:, :-1], axis=0)
         with jax.enable_x64():  # for the sums only: the model's arrays stay float32
-            return _kernel(mesh)(*constants, starts, *cut)
+            return _kernel(mesh, needs_ynn(model))(*constants, starts, *cut)
 
     by_window, physical, reaches, doubts = [], [], [], []
     sums = np.zeros((2, windows.horizon + data.sizes[0]))
-    pending = launch(0)
-    for first in range(0, total, chunk):
+    firsts = range(0, total, chunk)
+    for first, results in zip(firsts, one_ahead(map(launch, firsts)), strict=True):
         starts, upright = (
             part[first : first + chunk] for part in (windows.starts, windows.upright)
         )
-        results, pending = pending, launch(first + chunk) if first + chunk < total else None
         fetched = jax.tree.map(itemgetter(slice(len(starts))), jax.device_get(results))
         by_step, by_column, last, reach, doubt = fetched
         doubts.append(doubt)
@@ -113,7 +112,7 @@ def score_windows(
 
 
 @functools.cache
-def _kernel(mesh: Mesh) -> Callable[..., Any]:
+def _kernel(mesh: Mesh, ynn: bool) -> Callable[..., Any]:
     def errors(
         model: WorldModel,
         normalizer: Normalizer,
@@ -130,4 +129,4 @@ def _kernel(mesh: Mesh) -> Callable[..., Any]:
         return squared.mean(axis=2), squared.mean(axis=1), predicted[:, -1], reach, doubt
 
     whole, shared_out = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-    return compile_sharded(errors, mesh, (*[whole] * 3, *[shared_out] * 3), shared_out)
+    return compile_sharded(errors, mesh, (*[whole] * 3, *[shared_out] * 3), shared_out, ynn)

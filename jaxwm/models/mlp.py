@@ -1,6 +1,6 @@
 """The published MLP: `next = (x + net([x, u])) * scale + offset` for normalised x and u."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import flax.linen as nn
@@ -58,7 +58,19 @@ def init_params(seed: int, inputs: int, outputs: int, hidden: tuple[int, ...]) -
 
 def advance(params: Params, state: jax.Array, action: jax.Array) -> jax.Array:
     """One step in normalised space: [B, S], [B, A] -> [B, S]."""
-    return state + apply_network(params, jnp.concatenate([state, action], axis=-1))
+    change = apply_network(params, jnp.concatenate([state, action], axis=-1))
+    return state + change[..., : state.shape[-1]]
+
+
+def _widen_output(params: Params) -> Params:
+    """Add zero outputs up to a whole number of vector registers, which is faster to compute."""
+    *hidden, last = layers_of(params)
+    extra = (0, -len(last["bias"]) % 16)
+    wide = {
+        "kernel": jnp.pad(last["kernel"], [(0, 0), extra]),
+        "bias": jnp.pad(last["bias"], extra),
+    }
+    return params_of([*hidden, wide])
 
 
 @model_family
@@ -96,3 +108,7 @@ class MlpModel(WorldModel):
     def step(self, carry: Carry, action: jax.Array, noise: jax.Array) -> tuple[Carry, Prediction]:
         carry = advance(self.params, carry, self.action_normalizer.normalize(action))
         return carry, Prediction(self.state_normalizer.denormalize(carry))
+
+    def unroll(self, carry: Carry, actions: jax.Array, noise: jax.Array) -> Prediction:
+        wide = replace(self, params=_widen_output(self.params))
+        return WorldModel.unroll(wide, carry, actions, noise)

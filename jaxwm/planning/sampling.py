@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxwm.devices import COMPILER_OPTIONS
+from jaxwm.devices import compiler_options, needs_ynn
 from jaxwm.errors import InputError
 from jaxwm.models.base import WorldModel
 
@@ -76,7 +76,8 @@ class SamplingPlanner(abc.ABC):
             raise InputError("the action bounds must be finite, with the low one first")
         first = (low + high) / 2 if guess is None else np.asarray(guess, np.float32)
         first = np.broadcast_to(first, (self.horizon, action_size))
-        plan: ActionPlan = _plan(self, cost, model, now, low, high, first, cost_args, seed)
+        search = _compiled_plan(needs_ynn(model))
+        plan: ActionPlan = search(self, cost, model, now, low, high, first, cost_args, seed)
         return plan
 
     def controller(
@@ -134,7 +135,11 @@ class Mppi(SamplingPlanner):
         return jnp.exp(-excess / (self.temperature * gap + 1e-20))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
+@functools.cache
+def _compiled_plan(ynn: bool) -> Callable[..., Any]:
+    return jax.jit(_plan, static_argnums=(0, 1), compiler_options=compiler_options(ynn))
+
+
 def _plan(
     planner: SamplingPlanner,
     cost: Cost,
