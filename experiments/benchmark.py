@@ -16,10 +16,10 @@ Suite = Literal[
 ]
 Row = dict[str, Any]
 _ABOUT = (
-    "Times are in milliseconds. Compile is how much longer the first round took, in seconds. Peak "
-    "is the process's host memory, with its data. The limit is the fastest matrix product measured "
-    "at that precision. The speed-up is over the fastest other contender: at float32, or at any "
-    "precision for a bfloat16 row."
+    "Times are in milliseconds. Compile is how much longer the first round took, in seconds. Cores "
+    "is processor time over elapsed time. Peak is the process's host memory, with its data. The "
+    "limit is the fastest matrix product measured at that precision. The speed-up is over the "
+    "fastest other contender: at float32, or at any precision for a bfloat16 row."
 )
 
 
@@ -60,21 +60,26 @@ def run(options: Options) -> None:
         machine = {"device": device, "processor": platform.machine(), "cores": loky.cpu_count()}
         machine |= {name: version(name) for name in ("jax", "torch", "numpy")}
         machine |= {f"{name} limit, GFLOP/s": round(limit) for name, limit in limits.items()}
-        times = ("median_ms", "fastest_ms", "slowest_ms", "compile_seconds", "peak_megabytes")
+        columns = {"median": "median_ms", "min": "fastest_ms", "max": "slowest_ms"}
+        columns |= {
+            "compile": "compile_seconds",
+            "cores": "busy_cores",
+            "peak MB": "peak_megabytes",
+        }
         rows = [
             (
                 row["workload"],
                 row["contender"],
-                *(number(row[key]) for key in times),
+                *(number(row[key]) for key in columns.values()),
                 f"{row['share_of_limit']:.0%}" if "share_of_limit" in row else "",
                 f"{number(row['speedup'])}x" if "speedup" in row else "",
                 "yes" if row["agrees"] else "NO",
             )
             for row in results
         ]
-        header = ("workload", "contender", "median", "min", "max", "compile", "peak MB")
+        header = ("workload", "contender", *columns, "of limit", "speed-up", "agrees")
         title = ", ".join(f"{key} {value}" for key, value in machine.items())
-        table = Table(title, (*header, "of limit", "speed-up", "agrees"), rows)
+        table = Table(title, header, rows)
         terminal.table(table.title, table.header, table.rows)
         report = {"version": 1, "machine": machine, "results": results}
         sections = [Section("Times", [_ABOUT, table])]

@@ -30,13 +30,13 @@ def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
         }
         for workload in group:
             seconds: dict[str, list[float]] = {name: [] for name in pools}
-            outputs, memory = {}, {}
+            outputs, memory, cores = {}, {}, {}
             for _ in range(rounds + 1):
                 for name, pool in pools.items():
                     if sum(seconds[name][1:]) < SECONDS_PER_CONTENDER:
-                        took, output, memory[name] = pool.submit(_round, workload, name).result()
+                        job = pool.submit(_round, workload, name)
+                        took, cores[name], memory[name], outputs[name] = job.result()
                         seconds[name].append(took)
-                        outputs[name] = output
             expected = outputs[workload.contenders[0]]
             for name, (first, *timed) in seconds.items():
                 rounded = "bfloat16" in name + workload.contenders[0]
@@ -51,6 +51,7 @@ def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
                     "fastest_ms": scale * min(timed),
                     "slowest_ms": scale * max(timed),
                     "compile_seconds": max(0.0, first - median),
+                    "busy_cores": cores[name],
                     "peak_megabytes": memory[name],
                     "gflops": workload.flops and workload.flops * workload.units / median / 1e9,
                     "agrees": bool(gap <= tolerance * np.linalg.norm(expected)),
@@ -71,15 +72,20 @@ def _start(contender: str) -> None:
 _prepared: dict[str, Round] = {}
 
 
-def _round(workload: Workload, contender: str) -> tuple[float, np.ndarray, float]:
-    """Seconds, result and peak megabytes. Work may return a function that fetches its result."""
+def _round(workload: Workload, contender: str) -> tuple[float, float, float, np.ndarray]:
+    """Seconds, busy cores, peak megabytes and the result, which work may return as a function."""
     if workload.name not in _prepared:
         _prepared.clear()
         _prepared[workload.name] = workload.prepare(contender)
     time.sleep(0.05)  # until the previous contender's threads have stopped spinning
-    began = time.perf_counter()
+    began, used = time.perf_counter(), _processor_seconds()
     result = _prepared[workload.name]()
-    took = time.perf_counter() - began
+    took, used = time.perf_counter() - began, _processor_seconds() - used
     output = np.asarray(result() if isinstance(result, functools.partial) else result, float)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return took, output, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return took, used / took, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output
+
+
+def _processor_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime

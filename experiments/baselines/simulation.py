@@ -1,6 +1,7 @@
-"""Play data from a plain loop over ogbench's environment and oracle."""
+"""Play data from a plain loop over ogbench's environment and oracle. Arguments: EPISODES FILE."""
 
 import os
+import sys
 import warnings
 
 import numpy as np
@@ -33,3 +34,7 @@ def plain_loop(episodes: int) -> np.ndarray:
             if oracle.done:
                 oracle.reset(*env.get_wrapper_attr("set_new_target")(p_stack=stack_probability))
     return np.array(rows, np.float32)
+
+
+if __name__ == "__main__":
+    np.savez(sys.argv[2], observations=plain_loop(int(sys.argv[1])))

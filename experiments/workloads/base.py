@@ -33,7 +33,7 @@ def mlp_flops(state_size: int, action_size: int, width: int = 256) -> float:
     return 2 * width * (2 * state_size + action_size + 2 * width)
 
 
-def synthetic_dataset(schema: Any, episodes: int) -> Any:
+def synthetic_dataset(schema: Any, episodes: int, copies: int = 1) -> Any:
     """Episodes of 1,001 rows that partly follow their actions, so that losses fall alike."""
     from jaxwm.data.dataset import Dataset
     from jaxwm.data.memory import shareable_copy
@@ -45,6 +45,8 @@ def synthetic_dataset(schema: Any, episodes: int) -> Any:
     mixing = generator.normal(0, 0.2, (action_size, size)).astype(np.float32)
     for step in range(1000):
         states[:, step + 1] = 0.95 * states[:, step] + np.tanh(actions[:, step] @ mixing)
-    rows = (shareable_copy([part.reshape(episodes * 1001, -1)]) for part in (states, actions))
-    data = Trajectories(next(rows), next(rows), np.arange(episodes + 1) * 1001)
+    rows = (
+        shareable_copy([part.reshape(episodes * 1001, -1)] * copies) for part in (states, actions)
+    )
+    data = Trajectories(next(rows), next(rows), np.arange(copies * episodes + 1) * 1001)
     return Dataset("benchmark", "user", schema, data, data.slice_episodes(0, min(10, episodes)))

@@ -14,7 +14,7 @@ from experiments.__main__ import COMMANDS
 from experiments.workloads.base import Round, Workload, synthetic_dataset
 from jaxwm.data.schema import Schema
 
-_EPISODES_PER_CORE = 12
+_EPISODES_PER_CORE = 40
 
 
 def _command(name: str, *options: object) -> list[str]:
@@ -53,15 +53,14 @@ def _first_updates(contender: str) -> Round:
 
 def _collect(contender: str) -> Round:
     """The same number of episodes on each core; the plain loop has one. Gives the first states."""
-    if contender != "jaxwm":
-        from experiments.baselines.simulation import plain_loop
-
-        return lambda: plain_loop(_EPISODES_PER_CORE)[:1001]
 
     def work() -> np.ndarray:
         with tempfile.TemporaryDirectory() as folder:
             episodes, out = _EPISODES_PER_CORE * loky.cpu_count(), Path(folder, "play.npz")
-            _run("collect", "--task", "cube-single", "--episodes", episodes, "--out", out)
+            if contender == "jaxwm":
+                _run("collect", "--task", "cube-single", "--episodes", episodes, "--out", out)
+            else:
+                _run("baselines.simulation", _EPISODES_PER_CORE, out)
             with np.load(out) as file:
                 return np.asarray(file["observations"][:1001])
 

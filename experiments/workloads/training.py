@@ -20,6 +20,7 @@ from jaxwm.data.schema import Schema
 from jaxwm.training.recipes import recipe_for
 
 _SINGLE, _QUADRUPLE = (cube_schema(TASKS[name]) for name in ("cube-single", "cube-quadruple"))
+_TEN_TIMES = "jaxwm bfloat16, ten times the rows"
 
 
 def _updates(
@@ -35,7 +36,8 @@ def _updates(
     recipe = replace(recipe, phases=(phase,), hidden=(width,) * 3, full_length_transitions=0)
     if "float32" in contender:
         recipe = replace(recipe, products="float32")
-    job = model_job([synthetic_dataset(schema, episodes)], recipe, family)
+    copies = 10 if contender == _TEN_TIMES else 1
+    job = model_job([synthetic_dataset(schema, episodes, copies)], recipe, family)
     [stage], start = job.stages, first_snapshot(job)
     batches = stage.sampler(start.latest)(0, count)
     if contender.startswith("PyTorch"):
@@ -68,8 +70,7 @@ def _workload(
 
 
 GROUPS = (
-    _workload("mlp", "reference", JAXWM + TORCH, episodes=1000),
-    _workload("mlp", "reference", JAXWM[1:], episodes=10_000, note=", 10 million rows"),
+    _workload("mlp", "reference", (*JAXWM, _TEN_TIMES, *TORCH), episodes=1000),
     _workload(
         "mlp",
         "reference",

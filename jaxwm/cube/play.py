@@ -19,6 +19,9 @@ def episode_seeds(task: CubeTask, split: Split, seed: int, episode: int) -> tupl
 @functools.cache
 def _environment_and_oracle(task: CubeTask) -> tuple[Any, Any]:
     env = make_environment(task, mode="data_collection", terminate_at_goal=False).unwrapped
+    env.reset(seed=0)
+    # From here on, this would only observe each state once more, for entries that we never read.
+    env.pre_step = lambda: None
     from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
     return env, CubePlanOracle(env=env, noise=0.1, noise_smoothing=0.5)
@@ -39,11 +42,10 @@ def play_episode(task: CubeTask, split: Split, seed: int, episode: int) -> dict[
     rows = []
     for _ in range(EPISODE_ROWS):
         action = np.clip(oracle.select_action(observation, info), -1, 1)
-        next_observation, _, _, _, info = env.step(action)
+        rows.append((observation, action, env.data.qpos.copy(), env.data.qvel.copy()))
+        observation, _, _, _, info = env.step(action)
         if oracle.done:
             oracle.reset(*env.set_new_target(p_stack=stack_probability))
-        rows.append((observation, action, info["prev_qpos"], info["prev_qvel"]))
-        observation = next_observation
 
     names = ("observations", "actions", "qpos", "qvel")
     columns = zip(names, zip(*rows, strict=True), strict=True)
