@@ -14,7 +14,7 @@ import loky
 import numpy as np
 
 from experiments.command import configure_jax
-from experiments.workloads.base import Group, Round, Workload
+from experiments.workloads.base import UNCONFIGURED, Group, Round, Workload
 
 SECONDS_PER_CONTENDER = 1.5  # after this much timed work, it gets no further round
 
@@ -61,7 +61,8 @@ def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
 def _start(contender: str) -> None:
     if contender.startswith("jaxwm"):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
-        configure_jax()
+        if contender != UNCONFIGURED:
+            configure_jax()
         import jax
 
         jax.config.update("jax_enable_compilation_cache", False)  # so that its cost shows

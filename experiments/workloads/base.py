@@ -9,6 +9,7 @@ import numpy as np
 Round = Callable[[], Any]  # does one round of the work, and returns what must agree
 
 JAXWM = ("jaxwm float32", "jaxwm bfloat16")
+UNCONFIGURED = "jaxwm float32, JAX's defaults"  # from Python, without the commands' settings
 EAGER = ("PyTorch float32", "PyTorch bfloat16")
 TORCH = (*EAGER, "PyTorch float32 compiled", "PyTorch bfloat16 compiled")
 

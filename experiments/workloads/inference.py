@@ -12,6 +12,7 @@ from experiments.workloads.base import (
     EAGER,
     JAXWM,
     TORCH,
+    UNCONFIGURED,
     Round,
     Workload,
     mlp_flops,
@@ -131,7 +132,7 @@ def _load_and_save(contender: str) -> Round:
 ROLLOUTS = (
     *(
         tuple(
-            _rollouts("cube-single-mlp", "mlp", batch, steps, JAXWM + TORCH)
+            _rollouts("cube-single-mlp", "mlp", batch, steps, (*JAXWM, UNCONFIGURED, *TORCH))
             for steps in (10, 100, 1000)
         )
         for batch in (1, 32, 1024, 16_384)
