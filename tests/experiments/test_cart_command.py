@@ -43,7 +43,9 @@ def test_a_project_keeps_its_recipe_and_shows_notes_as_text():
     assert page.partition("Every failed case")[2].count("FAILED") == failures > 0
 
 
-def test_the_cart_mlp_is_exported_and_plans_the_same_when_brought_back():
+def test_the_cart_mlp_is_exported_and_plans_the_same_when_brought_back(monkeypatch):
+    monkeypatch.setattr("jaxwm.cart.declared.COVERAGES", ("wide",))  # each would fit another MLP
+    monkeypatch.setattr("jaxwm.cart.declared.SWEEP_HORIZONS", (4,))
     fitted, _ = run("--model", "mlp")
     step = bridge.load_torch("runs/cart/cart_mlp.pt")(np.array([[0.5, 0.5]]), np.ones((1, 1)))
     np.testing.assert_allclose(step.detach(), NOMINAL.step([[0.5, 0.5]], 1), atol=5e-3)
