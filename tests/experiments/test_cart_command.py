@@ -6,6 +6,7 @@ import pytest
 
 import bridge
 from experiments import cart
+from jaxwm.cart import declared
 from jaxwm.cart.declared import NOMINAL
 from jaxwm.cart.world import World, replay
 
@@ -44,8 +45,8 @@ def test_a_project_keeps_its_recipe_and_shows_notes_as_text():
 
 
 def test_the_cart_mlp_is_exported_and_plans_the_same_when_brought_back(monkeypatch):
-    monkeypatch.setattr("jaxwm.cart.declared.COVERAGES", ("wide",))  # each would fit another MLP
-    monkeypatch.setattr("jaxwm.cart.declared.SWEEP_HORIZONS", (4,))
+    # The sweep would fit an MLP for each coverage.
+    monkeypatch.setattr(declared, "COVERAGES", {"wide": declared.COVERAGES["wide"]})
     fitted, _ = run("--model", "mlp")
     step = bridge.load_torch("runs/cart/cart_mlp.pt")(np.array([[0.5, 0.5]]), np.ones((1, 1)))
     np.testing.assert_allclose(step.detach(), NOMINAL.step([[0.5, 0.5]], 1), atol=5e-3)
