@@ -1,7 +1,9 @@
 """Orbax checkpoints, each with a digest: orbax returns wrong numbers from a damaged file."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable
@@ -10,10 +12,12 @@ from typing import Any
 
 import jax
 import loky
+import numpy as np
 
 from jaxwm.files import sha256, write_text
 
 KEEP = 2
+_INDEX_BYTES = 2**20  # generous room for what orbax stores beside the arrays
 
 
 def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any]) -> None:
@@ -22,7 +26,11 @@ def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any])
     if path.exists():  # left by a save that was cut short, or found damaged
         shutil.rmtree(path)
     path.mkdir(parents=True)
-    _alone(_store, path / "arrays", jax.device_get(arrays))
+    arrays = jax.device_get(arrays)
+    needed = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(arrays)) + _INDEX_BYTES
+    if shutil.disk_usage(path).free < needed:  # orbax would bury the message under tracebacks
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    _alone(_store, path / "arrays", arrays)
     write_text(path / "notes.json", json.dumps(notes))
     write_text(path / "digest", _digest(path))  # last: a checkpoint without it never existed
     kept = [old for old in list_checkpoints(folder) if int(old.name) <= step][:KEEP]
@@ -49,8 +57,8 @@ def _store(path: Path, arrays: Any) -> None:
     try:
         orbax.save(path, arrays)
     except ValueError as error:  # how its storage layer reports a failed write
-        found = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]]*)", str(error))
-        raise OSError(found[1] if found else "the checkpoint could not be stored") from error
+        found = re.search(r"os_error_code='(\d+)'", str(error))
+        raise OSError(os.strerror(int(found[1]) if found else errno.EIO)) from error
 
 
 def _fetch(path: Path) -> Any:

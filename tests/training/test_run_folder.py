@@ -5,6 +5,7 @@ import math
 import resource
 import signal
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import chex
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jaxwm.models.base import model_family
 from jaxwm.models.unchanged import Unchanged
 from jaxwm.progress import Progress
 from jaxwm.training.batches import random_sampler
+from jaxwm.training.checkpoints import list_checkpoints, save_checkpoint
 from jaxwm.training.loop import Job, Stage
 from jaxwm.training.run_folder import RunFolder
 
@@ -170,3 +172,23 @@ def test_a_failed_write_is_named_and_loses_nothing(unbroken, interrupted):
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     chex.assert_trees_all_equal(train(interrupted).state, unbroken[1].state)
     assert contents(interrupted) == contents(unbroken[0])
+
+
+def test_a_full_disk_is_named_before_a_checkpoint_is_begun(unbroken, interrupted, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
+        with pytest.raises(InputError, match="No space left on device"):
+            train(interrupted)
+    chex.assert_trees_all_equal(train(interrupted).state, unbroken[1].state)
+    assert contents(interrupted) == contents(unbroken[0])
+
+
+def test_a_write_that_fails_inside_orbax_names_its_cause(tmp_path):
+    usual, noise = resource.getrlimit(resource.RLIMIT_FSIZE), np.random.default_rng(0).random(2**18)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, usual[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            save_checkpoint(tmp_path, 1, {"weights": noise}, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert not list_checkpoints(tmp_path)
