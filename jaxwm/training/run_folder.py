@@ -141,7 +141,9 @@ class RunFolder:
             if checkpoints.is_intact(path):
                 return checkpoints.load_checkpoint(path)
             progress.say(f"The checkpoint {path} is damaged, and is passed over.")
-        raise InputError(f"{self.path} has no intact checkpoint; nothing in it was changed")
+        raise InputError(
+            f"{self.path} has no intact checkpoint and was left as it is; start anew in another folder"
+        )
 
     def _claim(self, settings: dict[str, Any], metadata: dict[str, Any]) -> None:
         if self.settings_file.exists():

@@ -66,7 +66,8 @@ class DiffusionModel(WorldModel):
         return carry, self._prediction(carry.state)
 
     def unroll(self, carry: Carry, actions: jax.Array, noise: jax.Array) -> Prediction:
-        if self.sampling.schedule == "autoregressive":
+        # For one token the schedules agree, and this one is far cheaper.
+        if self.sampling.schedule == "autoregressive" or actions.shape[1] <= 1:
             return super().unroll(carry, actions, noise)
         actions, noise = self.action_normalizer.normalize(actions), self._widen(noise)
         return self._prediction(sample_together(self._tokens, self.sampling, carry, actions, noise))
