@@ -16,10 +16,10 @@ Suite = Literal[
 ]
 Row = dict[str, Any]
 _ABOUT = (
-    "Times are in milliseconds. Compile is how much longer the first round took, in seconds. Cores "
-    "is processor time over elapsed time. Peak is the process's host memory, with its data. The "
-    "limit is the fastest matrix product measured at that precision. The speed-up is over the "
-    "fastest other contender: at float32, or at any precision for a bfloat16 row."
+    "Compile is how much longer the first round took, in seconds. Cores is processor time over "
+    "elapsed time. Peak is the process's host memory, with its data. The limit is the fastest "
+    "matrix product measured at that precision. The speed-up is over the fastest other contender: "
+    "at float32, or at any precision for a bfloat16 row."
 )
 
 
@@ -59,7 +59,7 @@ def run(options: Options) -> None:
             device = pool.submit(_device).result()
         machine = {"device": device, "processor": platform.machine(), "cores": loky.cpu_count()}
         machine |= {name: version(name) for name in ("jax", "torch", "numpy")}
-        machine |= {f"{name} limit, GFLOP/s": round(limit) for name, limit in limits.items()}
+        machine |= {f"{name} limit in GFLOP/s": round(limit) for name, limit in limits.items()}
         columns = {"median": "median_ms", "min": "fastest_ms", "max": "slowest_ms"}
         columns |= {
             "compile": "compile_seconds",
@@ -78,11 +78,12 @@ def run(options: Options) -> None:
             for row in results
         ]
         header = ("workload", "contender", *columns, "of limit", "speed-up", "agrees")
-        title = ", ".join(f"{key} {value}" for key, value in machine.items())
-        table = Table(title, header, rows)
+        about_machine = "; ".join(f"{key}: {value}" for key, value in machine.items())
+        table = Table("Milliseconds per unit of work", header, rows)
+        terminal.say(about_machine)
         terminal.table(table.title, table.header, table.rows)
         report = {"version": 1, "machine": machine, "results": results}
-        sections = [Section("Times", [_ABOUT, table])]
+        sections = [Section("Times", [about_machine, _ABOUT, table])]
         terminal.say(write_report(options.out, report, "Benchmark", sections))
     (options.out / "partial.json").unlink()
     if not all(row["agrees"] for row in results):

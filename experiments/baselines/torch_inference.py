@@ -1,12 +1,13 @@
 """Rollouts, evaluation and CEM in PyTorch."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
-from bridge.torch_models import DeterministicMlpDynamicsModel, module_from_payload
+from bridge.torch_models import module_from_payload
 from jaxwm.data.trajectories import Trajectories
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -17,12 +18,19 @@ def autocast(contender: str) -> Any:
     return torch.autocast(DEVICE, torch.bfloat16, enabled="bfloat16" in contender)
 
 
+def make_module(payload: dict[str, Any], contender: str) -> Any:
+    """The exported module. For a "compiled" contender, the work of each step is compiled."""
+    module = module_from_payload(payload).to(DEVICE)
+    # The transformer's cache grows over the first steps, so its shapes may become dynamic.
+    methods = {"_step": False, "_denoise": False, "_transform": None}
+    for part, (name, dynamic) in product(module.modules(), methods.items()):
+        if "compiled" in contender and hasattr(part, name):
+            setattr(part, name, torch.compile(getattr(part, name), dynamic=dynamic))
+    return module
+
+
 def make_rollout(payload: dict[str, Any], contender: str) -> Callable[..., torch.Tensor]:
-    """The exported module. "compiled" compiles its step, or its denoising loop."""
-    module: Any = module_from_payload(payload).to(DEVICE)
-    if "compiled" in contender:
-        part = "_step" if isinstance(module, DeterministicMlpDynamicsModel) else "_denoise"
-        setattr(module, part, torch.compile(getattr(module, part), dynamic=False))
+    module = make_module(payload, contender)
 
     def rollout(state: Any, actions: Any, noise: Any = None) -> torch.Tensor:
         # Autocast keeps its converted weights under no_grad, but not under inference_mode.
@@ -60,7 +68,7 @@ def cem_cost(
 ) -> float:
     """The lowest cost that the cross-entropy method finds, for actions between -1 and 1."""
     torch.manual_seed(seed)
-    module, steps = module.to(DEVICE), torch.arange(cem.horizon, device=DEVICE)
+    steps = torch.arange(cem.horizon, device=DEVICE)
     smoothing = torch.linalg.cholesky(cem.smoothness ** (steps[:, None] - steps).abs())
     starts = torch.from_numpy(state).to(DEVICE).expand(cem.samples, -1)
     mean = torch.zeros(cem.horizon, module.config.action_dim, device=DEVICE)

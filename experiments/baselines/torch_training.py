@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn.functional import linear, relu, rms_norm, silu
 
 import bridge
-from bridge.torch_models import module_from_payload
-from experiments.baselines.torch_inference import DEVICE, autocast
+from experiments.baselines.torch_inference import DEVICE, autocast, make_module
 from experiments.baselines.torch_soap import Soap
 from jaxwm.data.schema import Schema
 from jaxwm.models.mlp import layers_of
@@ -31,9 +30,8 @@ def make_updates(
     job: Job, family: str, recipe: Recipe, schema: Schema, draws: Draws, contender: str
 ) -> Callable[[], list[float]]:
     """Return a function that trains on the batches from the first weights, and gives the losses."""
-    compiled = torch.compile if "compiled" in contender else lambda function: function
     build = {"mlp": _mlp, "diffusion": _diffusion, "objects": _objects}[family]
-    weights, loss_of, draw = build(job, recipe, schema, compiled)
+    weights, loss_of, draw = build(job, recipe, schema, contender)
     [phase], first = recipe.phases, [weight.detach().clone() for weight in weights]
     rows = _tensor(job.data.normalizer.normalize(np.hstack([job.data.states, job.data.actions])))
     steps = torch.arange(phase.horizon + 1, device=DEVICE)
@@ -73,15 +71,16 @@ def _robust(nmse: Tensor, recipe: Recipe) -> Tensor:
     return nmse if recipe.robust_knee is None else (nmse + recipe.robust_knee**2).sqrt()
 
 
-def _module(job: Job) -> Any:
-    return module_from_payload(bridge.to_payload(job.to_model(job.params))).to(DEVICE)
+def _module(job: Job, contender: str) -> Any:
+    return make_module(bridge.to_payload(job.to_model(job.params)), contender)
 
 
-def _mlp(job: Job, recipe: Recipe, schema: Schema, compiled: Any) -> Trainable:
+def _mlp(job: Job, recipe: Recipe, schema: Schema, contender: str) -> Trainable:
     [phase], size = recipe.phases, schema.sizes[0]
     layers = [(layer["kernel"].T, layer["bias"]) for layer in layers_of(job.params)]
     weights: list[Tensor] = [torch.nn.Parameter(_tensor(part)) for pair in layers for part in pair]
     conditioning = job.data.conditioning and list(map(_tensor, job.data.conditioning))
+    compiled = torch.compile if "compiled" in contender else lambda function: function
 
     @compiled
     def step(net: list[Tensor], rows: Tensor) -> Tensor:
@@ -121,8 +120,8 @@ def _mlp(job: Job, recipe: Recipe, schema: Schema, compiled: Any) -> Trainable:
     return weights, loss, lambda starts, seeds: window_noise(0, starts, strays, (size + 1,))
 
 
-def _diffusion(job: Job, recipe: Recipe, schema: Schema, compiled: Any) -> Trainable:
-    [phase], size, module = recipe.phases, schema.sizes[0], _module(job)
+def _diffusion(job: Job, recipe: Recipe, schema: Schema, contender: str) -> Trainable:
+    [phase], size, module = recipe.phases, schema.sizes[0], _module(job, contender)
     matrix, shift, gain = module.conditioning.buffers()
     heads, (first, hidden, last) = module.transformer, module.denoiser.values()
     limit = diffusion.MAX_RESIDUAL
@@ -166,18 +165,15 @@ def _diffusion(job: Job, recipe: Recipe, schema: Schema, compiled: Any) -> Train
     return list(module.parameters()), loss, draw
 
 
-def _objects(job: Job, recipe: Recipe, schema: Schema, compiled: Any) -> Trainable:
-    size, module = schema.sizes[0], _module(job)
+def _objects(job: Job, recipe: Recipe, schema: Schema, contender: str) -> Trainable:
+    size, module = schema.sizes[0], _module(job, contender)
     averaging, weights = map(_tensor, objects.field_weights(schema))
     offset, scale = map(_tensor, job.data.normalizer)
 
     def loss(windows: Tensor, noise: Tensor) -> Tensor:
         raw = windows * scale + offset
-        misses = (module.rollout(raw[:, 0, :size], raw[:, :-1, size:]) - raw[:, 1:, :size]) / scale[
-            :size
-        ]
-        return (
-            _robust((misses.square() @ averaging).float(), recipe) * weights
-        ).mean() / weights.mean()
+        predicted = module.rollout(raw[:, 0, :size], raw[:, :-1, size:])
+        by_field = ((predicted - raw[:, 1:, :size]) / scale[:size]).square() @ averaging
+        return (_robust(by_field.float(), recipe) * weights).mean() / weights.mean()
 
     return list(module.parameters()), loss, lambda starts, seeds: np.zeros(0)

@@ -12,6 +12,7 @@ JAXWM = ("jaxwm float32", "jaxwm bfloat16")
 UNCONFIGURED = "jaxwm float32, JAX's defaults"  # from Python, without the commands' settings
 EAGER = ("PyTorch float32", "PyTorch bfloat16")
 TORCH = (*EAGER, "PyTorch float32 compiled", "PyTorch bfloat16 compiled")
+FLOAT32 = ("jaxwm float32", "PyTorch float32", "PyTorch float32 compiled")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 import bridge
 from experiments.workloads.base import (
     EAGER,
+    FLOAT32,
     JAXWM,
     TORCH,
     UNCONFIGURED,
@@ -19,6 +20,7 @@ from experiments.workloads.base import (
     synthetic_dataset,
 )
 
+_MLP = "cube-single-mlp"
 _UNTUNED = (71, 17, 400)  # state, action and width
 
 
@@ -27,6 +29,10 @@ def _payload(name: str) -> dict[str, Any]:
 
     from bridge import torch_models
 
+    if name == "ensemble":
+        from jaxwm.models.ensemble import Ensemble
+
+        return bridge.to_payload(Ensemble.of([bridge.from_payload(_payload(_MLP))] * 5))
     if name != "untuned":
         return dict(torch.load(bridge.pretrained(name), weights_only=True))
     torch.manual_seed(0)
@@ -49,7 +55,8 @@ def _roller(contender: str, name: str) -> Any:
 
 def _rollout(contender: str, name: str, batch: int, steps: int, repeats: int) -> Round:
     """Gives the first steps of a few windows: later on, rounding alone parts the paths."""
-    tensors, generator = _payload(name)["model"], np.random.default_rng(0)
+    tensors = _payload(_MLP if name == "ensemble" else name)["model"]
+    generator = np.random.default_rng(0)
     if name == "cube-objects":
         centre = tensors["standardizer.offset"].numpy()
         centre, size = np.concatenate([centre[:19], np.tile(centre[19:28], 4)]), 5
@@ -77,8 +84,8 @@ def _first_steps(states: Any) -> np.ndarray:
 def _rollouts(
     name: str, label: str, batch: int, steps: int, contenders: tuple[str, ...]
 ) -> Workload:
-    repeats = max(1, 3000 // (steps * (1 + batch // 16))) if "mlp" in name else 1
-    flops = {"cube-single-mlp": mlp_flops(28, 5), "untuned": mlp_flops(*_UNTUNED)}.get(name)
+    repeats = max(1, 3000 // (steps * (1 + batch // 16))) if name == _MLP else 1
+    flops = {_MLP: mlp_flops(28, 5), "untuned": mlp_flops(*_UNTUNED)}.get(name)
     return Workload(
         f"rollout: {label}, batch {batch:,}, {steps:,} steps",
         partial(_rollout, name=name, batch=batch, steps=steps, repeats=repeats),
@@ -114,7 +121,7 @@ def _load_and_save(contender: str) -> Round:
 
     from bridge.torch_models import module_from_payload
 
-    source = bridge.pretrained("cube-single-mlp")
+    source = bridge.pretrained(_MLP)
 
     def work() -> Any:
         with tempfile.TemporaryDirectory() as folder:
@@ -132,28 +139,26 @@ def _load_and_save(contender: str) -> Round:
 ROLLOUTS = (
     *(
         tuple(
-            _rollouts("cube-single-mlp", "mlp", batch, steps, (*JAXWM, UNCONFIGURED, *TORCH))
+            _rollouts(_MLP, "mlp", batch, steps, (*JAXWM, UNCONFIGURED, *TORCH))
             for steps in (10, 100, 1000)
         )
         for batch in (1, 32, 1024, 16_384)
     ),
     tuple(
-        _rollouts("untuned", "state 71, width 400", batch, 100, JAXWM + EAGER) for batch in (5, 700)
+        _rollouts("untuned", "state 71, width 400", batch, 100, JAXWM + TORCH) for batch in (5, 700)
     ),
     tuple(
-        _rollouts("cube-single-diffusion", "diffusion", batch, 100, JAXWM[:1] + TORCH[:3])
-        for batch in (1, 32)
+        _rollouts("cube-single-diffusion", "diffusion", batch, 100, FLOAT32) for batch in (1, 32)
     ),
-    tuple(
-        _rollouts("cube-objects", "objects", batch, 100, JAXWM[:1] + EAGER) for batch in (1, 256)
-    ),
+    tuple(_rollouts("cube-objects", "objects", batch, 100, FLOAT32) for batch in (1, 256)),
+    tuple(_rollouts("ensemble", "ensemble of 5", batch, 100, FLOAT32) for batch in (1, 256)),
 )
 EVALUATION = (
     (
         Workload(
             "evaluation: 9,010 windows, state 71, width 400",
             _evaluation,
-            JAXWM[:1] + EAGER[:1],
+            FLOAT32,
             flops=mlp_flops(*_UNTUNED) * 901_000,
         ),
     ),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import bridge
-from experiments.workloads.base import EAGER, JAXWM, Round, Workload
+from experiments.workloads.base import FLOAT32, JAXWM, Round, Workload
 
 
 def _cart(contender: str) -> Round:
@@ -43,14 +43,14 @@ def _cem(contender: str) -> Round:
     """Ten plans. Their random draws differ, so only the mean cost that they reach can agree."""
     from jaxwm.planning.sampling import Cem
 
-    path, cem = bridge.pretrained("cube-single-mlp"), Cem()
-    module: Any = bridge.load_torch(path)
-    state = module.state_normalizer.offset.numpy()
+    model: Any = bridge.load(bridge.pretrained("cube-single-mlp"))
+    cem, state = Cem(), np.array(model.state_normalizer.offset)
     if contender.startswith("PyTorch"):
-        from experiments.baselines.torch_inference import cem_cost
+        from experiments.baselines.torch_inference import cem_cost, make_module
 
+        module = make_module(bridge.to_payload(model), contender)
         return lambda: np.mean([cem_cost(cem, module, _reach, state, seed) for seed in range(10)])
-    plan = partial(cem.plan, bridge.load(path), _reach, state, (-1, 1))
+    plan = partial(cem.plan, model, _reach, state, (-1, 1))
     return lambda: np.mean([plan(seed=seed).cost for seed in range(10)])
 
 
@@ -82,6 +82,6 @@ GROUPS = (
             tolerance=0,
         ),
     ),
-    (Workload("CEM: one plan", _cem, JAXWM[:1] + EAGER[:1], 10, tolerance=0.1),),
+    (Workload("CEM: one plan", _cem, FLOAT32, 10, tolerance=0.1),),
     (Workload("beam search: one decision, four cubes", _cubes, JAXWM[:1]),),
 )

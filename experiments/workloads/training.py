@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from experiments.workloads.base import (
-    EAGER,
     JAXWM,
     TORCH,
     Group,
@@ -74,15 +73,16 @@ GROUPS = (
     _workload(
         "mlp",
         "reference",
-        JAXWM + EAGER,
+        JAXWM + TORCH,
         count=15,
         schema=Schema.plain(71, 17),
         width=400,
         note=", state 71, width 400",
     ),
-    _workload("mlp", "rollout", JAXWM[1:] + EAGER),
-    _workload("mlp", "quick", JAXWM[1:] + EAGER),
-    _workload("diffusion", "reference", JAXWM[1:] + EAGER, count=3),
-    _workload("diffusion", "rollout", JAXWM[1:] + EAGER, count=20),
-    _workload("objects", "rollout", JAXWM[1:] + EAGER, count=20, schema=_QUADRUPLE),
+    _workload("mlp", "rollout", JAXWM[1:] + TORCH),
+    _workload("mlp", "quick", JAXWM[1:] + TORCH),
+    _workload("ensemble", "rollout", JAXWM[1:]),  # the work of five MLPs
+    _workload("diffusion", "reference", JAXWM[1:] + TORCH, count=3),
+    _workload("diffusion", "rollout", JAXWM[1:] + TORCH, count=20),
+    _workload("objects", "rollout", JAXWM[1:] + TORCH, count=20, schema=_QUADRUPLE),
 )

@@ -142,7 +142,7 @@ class RunFolder:
                 return checkpoints.load_checkpoint(path)
             progress.say(f"The checkpoint {path} is damaged, and is passed over.")
         raise InputError(
-            f"{self.path} has no intact checkpoint and was left as it is; start anew in another folder"
+            f"{self.path} has no intact checkpoint and is unchanged; choose another folder"
         )
 
     def _claim(self, settings: dict[str, Any], metadata: dict[str, Any]) -> None:
