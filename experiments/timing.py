@@ -16,8 +16,6 @@ import numpy as np
 from experiments.command import configure_jax
 from experiments.workloads.base import UNCONFIGURED, Group, Round, Workload
 
-SECONDS_PER_CONTENDER = 1.5  # after this much timed work, it gets no further round
-
 
 def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
     """A row per workload and contender. They take turns, so that drift hits all alike."""
@@ -33,7 +31,7 @@ def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
             outputs, memory, cores = {}, {}, {}
             for _ in range(rounds + 1):
                 for name, pool in pools.items():
-                    if sum(seconds[name][1:]) < SECONDS_PER_CONTENDER:
+                    if _wants_more(seconds[name][1:]):
                         job = pool.submit(_round, workload, name)
                         took, cores[name], memory[name], outputs[name] = job.result()
                         seconds[name].append(took)
@@ -56,6 +54,11 @@ def measure(group: Group, rounds: int) -> Iterator[dict[str, Any]]:
                     "gflops": workload.flops and workload.flops * workload.units / median / 1e9,
                     "agrees": bool(gap <= tolerance * np.linalg.norm(expected)),
                 }
+
+
+def _wants_more(timed: list[float]) -> bool:
+    """A median needs three rounds to shed an outlier, so only very long work gets fewer."""
+    return sum(timed) < (12 if len(timed) < 3 else 1.5)
 
 
 def _start(contender: str) -> None:

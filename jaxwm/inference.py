@@ -78,7 +78,7 @@ def _replicated(model: Any, mesh: Mesh) -> Any:
     if not same or any(isinstance(leaf, np.ndarray) for leaf in leaves):  # these change in place
         copies = replicate(leaves, mesh)
         _last_copies[mesh] = leaves, copies
-    return structure.unflatten(copies)
+    return jax.tree.unflatten(structure, copies)
 
 
 def _steps(state: Any, actions: Any) -> int:

@@ -21,6 +21,7 @@ def autocast(contender: str) -> Any:
 def make_module(payload: dict[str, Any], contender: str) -> Any:
     """The exported module. For a "compiled" contender, the work of each step is compiled."""
     module = module_from_payload(payload).to(DEVICE)
+    torch.compiler.reset()  # or earlier workloads' shapes would count towards its limit
     # The transformer's cache grows over the first steps, so its shapes may become dynamic.
     methods = {"_step": False, "_denoise": False, "_transform": None}
     for part, (name, dynamic) in product(module.modules(), methods.items()):
