@@ -62,7 +62,7 @@ def run_rollout(model: Any, state: Any, actions: Any, noise: Any, seed: Any) -> 
         return kernel(model, seed, windows, *jax.tree.map(lambda leaf: leaf[rows], inputs))
 
     firsts = range(0, count, chunk)
-    states = shareable((count, _steps(state, actions), state.shape[-1]))
+    states = shareable((count, predicted_steps(state, actions), state.shape[-1]))
     for first, done in zip(firsts, one_ahead(map(launch, firsts)), strict=True):
         for shard in done.addressable_shards:
             place = states[first : first + chunk][shard.index[0]]
@@ -81,7 +81,7 @@ def _replicated(model: Any, mesh: Mesh) -> Any:
     return jax.tree.unflatten(structure, copies)
 
 
-def _steps(state: Any, actions: Any) -> int:
+def predicted_steps(state: Any, actions: Any) -> int:
     """The actions between the states of a context predict nothing."""
     return int(actions.shape[1] - (state.shape[1] - 1 if state.ndim == 3 else 0))
 
@@ -94,7 +94,7 @@ def _bucket(count: int) -> int:
 
 def _predict(model: Any, seed: Any, windows: Any, state: Any, actions: Any, noise: Any) -> Any:
     if noise is None:
-        noise = window_noise(seed, windows, _steps(state, actions), model.noise_shape)
+        noise = window_noise(seed, windows, predicted_steps(state, actions), model.noise_shape)
     return model.predict(state, actions, noise)
 
 

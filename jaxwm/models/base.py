@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxwm.errors import InputError
-from jaxwm.inference import run_rollout
+from jaxwm.inference import predicted_steps, run_rollout
 from jaxwm.models.layers import is_hidden
 from jaxwm.rollout import scan_steps
 
@@ -130,7 +130,7 @@ class WorldModel(abc.ABC):
                 f"not {list(now.shape)} and {list(plan.shape)}"
             )
         draws = None if noise is None or 0 in model.noise_shape else _float32(noise)
-        needed = (len(plan), plan.shape[1] - context + 1, *model.noise_shape)
+        needed = (len(plan), predicted_steps(now, plan), *model.noise_shape)
         if draws is not None and draws.shape != needed:
             raise InputError(f"rollout needs noise {list(needed)}, not {list(draws.shape)}")
         return run_rollout(model, now, plan, draws, seed)
