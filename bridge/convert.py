@@ -11,11 +11,12 @@ import torch
 
 from bridge import torch_models
 from jaxwm.errors import InputError
+from jaxwm.families.diffusion.model import DiffusionModel
+from jaxwm.families.ensemble.model import Ensemble
+from jaxwm.families.mlp.model import MlpModel
+from jaxwm.families.objects.model import ObjectModel
 from jaxwm.models.base import WorldModel
-from jaxwm.models.diffusion.model import DiffusionModel
-from jaxwm.models.ensemble import Ensemble
-from jaxwm.models.mlp import MlpModel, layers_of
-from jaxwm.models.objects import ObjectModel
+from jaxwm.models.network import layers_of
 from jaxwm.models.storage import arrays_of, rebuild, settings_of
 from jaxwm.planning.proposal import Proposal
 

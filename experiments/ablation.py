@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.command import configure_jax, run_command
-from jaxwm.cube.tasks import SourceChoice
+from jaxwm.ogbench.tasks import SourceChoice
 from jaxwm.training.recipes import ROLLOUT, Recipe
 
 
@@ -50,11 +50,11 @@ def variants(recipe: Recipe) -> dict[str, Recipe]:
 def run(options: Options) -> None:
     recipes = variants(ROLLOUT.scaled(options.length))
     configure_jax()
-    from experiments.evaluation_page import publish
-    from experiments.terminal import Terminal
-    from jaxwm.datasets import load_task
+    from experiments.reports.evaluation_page import publish
+    from experiments.reports.terminal import Terminal
     from jaxwm.evaluation.report import EvaluationData, evaluate
-    from jaxwm.training.runs import train
+    from jaxwm.loading import load_task
+    from jaxwm.runs.train import train
 
     with Terminal() as terminal:
         dataset, models = load_task(options.task, options.source, progress=terminal), {}

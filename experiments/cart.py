@@ -63,8 +63,8 @@ def run(options: Options) -> None:
             raise InputError(f"the report would replace {path}; give the project another name")
 
     configure_jax()
-    from experiments.cart_page import publish
-    from experiments.terminal import Terminal
+    from experiments.reports.cart_page import publish
+    from experiments.reports.terminal import Terminal
     from jaxwm.cart.lab import Lab, Own
     from jaxwm.cart.models import fit_model
     from jaxwm.cart.report import lab_report

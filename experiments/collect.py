@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.command import run_command
-from jaxwm.cube.tasks import Split, cube_task
+from jaxwm.ogbench.tasks import Split, cube_task
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Options:
 
 
 def run(options: Options) -> None:
-    from experiments.terminal import Terminal
-    from jaxwm.cube.collect import collect
+    from experiments.reports.terminal import Terminal
+    from jaxwm.ogbench.collect import collect
 
     task, split, seed = cube_task(options.task), options.split, options.seed
     episodes = task.episodes(split) if options.episodes is None else options.episodes

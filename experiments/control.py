@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from experiments.command import configure_jax, run_command
-from jaxwm.cube.tasks import ControllerName, SourceChoice, cube_task
 from jaxwm.errors import InputError
 from jaxwm.files import sha256
+from jaxwm.ogbench.tasks import ControllerName, SourceChoice, cube_task
 from jaxwm.progress import Progress
 
 TRAINING_TASK = "cube-quadruple"  # both networks serve any number of cubes
@@ -52,14 +52,14 @@ def run(options: Options) -> None:
     out.mkdir(parents=True, exist_ok=True)  # a bad folder should fail now, not after the episodes
     configure_jax()
     import bridge
-    from experiments.control_page import publish
-    from experiments.terminal import Terminal
-    from jaxwm.cube import moves
-    from jaxwm.cube.controllers import Agent
-    from jaxwm.cube.outcomes import summarize
-    from jaxwm.cube.protocol import GOALS, run_episodes, write_traces
-    from jaxwm.cube.video import write_video
-    from jaxwm.provenance import provenance_of
+    from experiments.reports.control_page import publish
+    from experiments.reports.terminal import Terminal
+    from jaxwm.models.provenance import provenance_of
+    from jaxwm.ogbench.cube import moves
+    from jaxwm.ogbench.cube.controllers import Agent
+    from jaxwm.ogbench.outcomes import summarize
+    from jaxwm.ogbench.protocol import GOALS, run_episodes, write_traces
+    from jaxwm.ogbench.video import write_video
 
     with Terminal() as terminal:
         if options.retrain:
@@ -96,11 +96,11 @@ def run(options: Options) -> None:
 
 def _retrain(folder: Path, source: SourceChoice, progress: Progress) -> dict[str, Path]:
     import bridge
-    from jaxwm.cube.demonstrations import train_proposal
-    from jaxwm.datasets import load_task
+    from jaxwm.loading import load_task
+    from jaxwm.ogbench.cube.demonstrations import train_proposal
+    from jaxwm.runs.folder import RunFolder
+    from jaxwm.runs.train import train
     from jaxwm.training.recipes import recipe_for
-    from jaxwm.training.run_folder import RunFolder
-    from jaxwm.training.runs import train
 
     runs = {name: RunFolder(folder / name) for name in ("model", "proposal")}
     recipe, [source, *_] = recipe_for("objects", "rollout"), [*runs["model"].data_sources(), source]

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from tyro.conf import Positional
 
 from experiments.command import Cluster, configure_jax, run_command
-from jaxwm.cube.catalogue import DATASETS
-from jaxwm.cube.tasks import SourceChoice
 from jaxwm.errors import InputError
+from jaxwm.ogbench.catalogue import DATASETS
+from jaxwm.ogbench.tasks import SourceChoice
 from jaxwm.progress import Progress
 
 if TYPE_CHECKING:
     from jaxwm.evaluation.report import EvaluationData
-    from jaxwm.provenance import Provenance
+    from jaxwm.models.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ def run(options: Options) -> None:
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
     configure_jax(options.cluster)
     import bridge
-    from experiments.evaluation_page import publish
-    from experiments.terminal import Terminal
-    from jaxwm.devices import is_writer, writer_first
+    from experiments.reports.evaluation_page import publish
+    from experiments.reports.terminal import Terminal
+    from jaxwm.backend.devices import is_writer, writer_first
     from jaxwm.evaluation.report import evaluate
-    from jaxwm.provenance import provenance_of
-    from jaxwm.training.run_folder import RunFolder
+    from jaxwm.models.provenance import provenance_of
+    from jaxwm.runs.folder import RunFolder
 
     models, histories = dict[str, Any](), dict[str, Any]()
     sampling = {name: getattr(options, name) for name in ("schedule", "stabilization")}
@@ -101,8 +101,8 @@ def run(options: Options) -> None:
 def _data(options: Options, origins: Collection[Provenance], progress: Progress) -> EvaluationData:
     from jaxwm.data.readers import read_trajectories
     from jaxwm.data.schema import Schema
-    from jaxwm.datasets import identify, load_files, load_task
     from jaxwm.evaluation.report import EvaluationData
+    from jaxwm.loading import identify, load_files, load_task
 
     def task_name() -> str:
         named = {name for origin in origins for name in origin.datasets if name in DATASETS}

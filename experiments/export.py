@@ -27,9 +27,9 @@ def run(options: Options) -> None:
     if options.out is not None and options.out.suffix != ".pt":
         raise InputError(f"--out must name a .pt file, not {options.out}")
     import bridge
-    from experiments.terminal import Terminal
-    from jaxwm.training.run_folder import RunFolder
-    from jaxwm.training.runs import model_from_run
+    from experiments.reports.terminal import Terminal
+    from jaxwm.runs.folder import RunFolder
+    from jaxwm.runs.train import model_from_run
 
     with Terminal() as terminal:
         model = model_from_run(RunFolder(options.run_dir), options.weights, terminal)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from experiments.command import Cluster, configure_jax, run_command
-from jaxwm.cube.catalogue import dataset_named
-from jaxwm.cube.tasks import SourceChoice
 from jaxwm.errors import InputError
+from jaxwm.ogbench.catalogue import dataset_named
+from jaxwm.ogbench.tasks import SourceChoice
 from jaxwm.progress import Progress
 from jaxwm.training.recipes import (
     ModelName,
@@ -76,12 +76,12 @@ def run(options: Options) -> None:
 
     configure_jax(options.cluster)
     import bridge
-    from experiments.evaluation_page import publish
-    from experiments.terminal import Terminal
-    from jaxwm.devices import is_writer, writer_first
+    from experiments.reports.evaluation_page import publish
+    from experiments.reports.terminal import Terminal
+    from jaxwm.backend.devices import is_writer, writer_first
     from jaxwm.evaluation.report import evaluate
-    from jaxwm.training.run_folder import RunFolder
-    from jaxwm.training.runs import train
+    from jaxwm.runs.folder import RunFolder
+    from jaxwm.runs.train import train
 
     init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
     with Terminal(quiet=not is_writer()) as terminal:
@@ -128,8 +128,8 @@ def _default_folder(options: Options) -> Path:
 
 
 def _datasets(options: Options, recipe: Recipe, out: Path, progress: Progress) -> list[Dataset]:
-    from jaxwm.datasets import load_files, load_task
-    from jaxwm.training.run_folder import RunFolder
+    from jaxwm.loading import load_files, load_task
+    from jaxwm.runs.folder import RunFolder
 
     if options.data is not None:
         return [load_files(options.data, options.val_data, next(iter(options.task), None))]

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxwm.data.schema import Field, Offset, Schema
-    from jaxwm.datasets import load_arrays, load_files, load_task
     from jaxwm.errors import InputError
     from jaxwm.evaluation.report import evaluate
+    from jaxwm.families.ensemble.model import Ensemble
     from jaxwm.gym_env import WorldModelEnv
+    from jaxwm.loading import load_arrays, load_files, load_task
     from jaxwm.models.base import WorldModel
-    from jaxwm.models.ensemble import Ensemble
     from jaxwm.planning.sampling import Cem, Mppi
+    from jaxwm.runs.train import train
     from jaxwm.training.recipes import recipe_for
-    from jaxwm.training.runs import train
 
 __all__ = [
     "Cem",
@@ -36,14 +36,14 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "datasets": ("load_arrays", "load_files", "load_task"),
+    "loading": ("load_arrays", "load_files", "load_task"),
     "data.schema": ("Field", "Offset", "Schema"),
-    "training.runs": ("train",),
+    "runs.train": ("train",),
     "training.recipes": ("recipe_for",),
     "evaluation.report": ("evaluate",),
     "planning.sampling": ("Cem", "Mppi"),
     "models.base": ("WorldModel",),
-    "models.ensemble": ("Ensemble",),
+    "families.ensemble.model": ("Ensemble",),
     "gym_env": ("WorldModelEnv",),
     "errors": ("InputError",),
 }

@@ -19,8 +19,8 @@ hypothesis.settings.load_profile("seeded")
 def private_folders(tmp_path, monkeypatch):
     """No test touches the user's caches or the checkout."""
     monkeypatch.setenv("JAXWM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("jaxwm.cube.sources.OGBENCH_CACHE", str(tmp_path / "ogbench"))
-    monkeypatch.setattr("jaxwm.cube.sources.HOSTS", ())
+    monkeypatch.setattr("jaxwm.ogbench.sources.OGBENCH_CACHE", str(tmp_path / "ogbench"))
+    monkeypatch.setattr("jaxwm.ogbench.sources.HOSTS", ())
     monkeypatch.chdir(tmp_path)
 
 
@@ -31,6 +31,6 @@ def dataset():
 
 @pytest.fixture(scope="session")
 def trained(dataset):
-    from jaxwm.training.runs import train
+    from jaxwm.runs.train import train
 
     return train(dataset, toys.LEARNING)

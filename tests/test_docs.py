@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import bridge
-from jaxwm.cube.collect import collect
-from jaxwm.cube.tasks import TASKS
 from jaxwm.data.readers import read_trajectories
 from jaxwm.errors import InputError
+from jaxwm.ogbench.collect import collect
+from jaxwm.ogbench.tasks import TASKS
 from jaxwm.training import recipes
 from tests import toys
 

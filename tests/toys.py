@@ -6,18 +6,18 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxwm.data.canonical import Environments
 from jaxwm.data.conditioning import fit_conditioning
 from jaxwm.data.dataset import Dataset
-from jaxwm.data.environments import Environments
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Field, Offset, Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.models import objects
-from jaxwm.models.diffusion import tokens
-from jaxwm.models.diffusion.model import DiffusionModel
-from jaxwm.models.diffusion.network import Architecture
-from jaxwm.models.ensemble import Ensemble
-from jaxwm.models.mlp import MlpModel
+from jaxwm.families.diffusion import tokens
+from jaxwm.families.diffusion.model import DiffusionModel
+from jaxwm.families.diffusion.network import Architecture
+from jaxwm.families.ensemble.model import Ensemble
+from jaxwm.families.mlp.model import MlpModel
+from jaxwm.families.objects import model as objects
 from jaxwm.training.recipes import Phase, Recipe
 
 ROOT = Path(__file__).parents[1]

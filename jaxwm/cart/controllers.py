@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwm.backend.compiler import compiler_options
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
 from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
-from jaxwm.devices import compiler_options
 from jaxwm.models.base import WorldModel
 from jaxwm.planning.beam import Expansion, beam_search
 

@@ -86,8 +86,8 @@ def fit_mlp(data: Transitions, seed: int = 0) -> WorldModel:
     from jaxwm.data.dataset import Dataset
     from jaxwm.data.schema import Field, Schema
     from jaxwm.data.trajectories import Trajectories
+    from jaxwm.runs.train import train
     from jaxwm.training.recipes import Phase, Recipe
-    from jaxwm.training.runs import train
 
     count = len(data.forces)
     states = np.stack([data.states, data.next_states], axis=1).reshape(-1, 2)

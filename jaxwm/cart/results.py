@@ -21,7 +21,7 @@ from jaxwm.cart.declared import (
 from jaxwm.cart.world import Controller, Traces, World, replay, run_cases
 from jaxwm.errors import InputError
 from jaxwm.models.base import WorldModel
-from jaxwm.rollout import window_noise
+from jaxwm.models.rollout import window_noise
 
 CONTROLLERS = ("planner", "feedback", "ceiling")  # the ceiling plans on the true dynamics
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxwm.data.memory import shareable_copy
+from jaxwm.backend.memory import shareable_copy
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 

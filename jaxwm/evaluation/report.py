@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxwm.backend.devices import whole_mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.devices import whole_mesh
 from jaxwm.errors import InputError
 from jaxwm.evaluation.metrics import (
     calibration,
@@ -24,10 +24,10 @@ from jaxwm.evaluation.metrics import (
 from jaxwm.evaluation.physical import UNITS
 from jaxwm.evaluation.scoring import HORIZON, Scores, Windows, score_windows
 from jaxwm.models.base import WorldModel
+from jaxwm.models.provenance import provenance_of
+from jaxwm.models.rollout import window_noise
 from jaxwm.models.unchanged import Unchanged
 from jaxwm.progress import Progress
-from jaxwm.provenance import provenance_of
-from jaxwm.rollout import window_noise
 
 REPORT_VERSION = 1
 BASELINE = "nothing changes"

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxwm.backend.compiler import needs_ynn
+from jaxwm.backend.devices import BATCH_AXIS, compile_sharded, on_cpu, one_ahead, replicate
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.devices import BATCH_AXIS, compile_sharded, needs_ynn, on_cpu, one_ahead, replicate
 from jaxwm.evaluation.physical import physical_errors, tipped_rows
 from jaxwm.models.base import WorldModel
-from jaxwm.rollout import window_noise
+from jaxwm.models.rollout import window_noise
 
 HORIZON = 100
 

@@ -1,1 +1,1 @@
-"""Model families, all behind `base.WorldModel`."""
+"""The model interface, the rollout kernel, and the layers that families share."""

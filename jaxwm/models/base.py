@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxwm.backend.batching import predicted_steps, run_rollout
 from jaxwm.errors import InputError
-from jaxwm.inference import predicted_steps, run_rollout
 from jaxwm.models.layers import is_hidden
-from jaxwm.rollout import scan_steps
+from jaxwm.models.rollout import scan_steps
 
 Carry = Any  # an opaque pytree; the batch comes first in every leaf, so that a beam can gather it
 

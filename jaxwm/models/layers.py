@@ -9,31 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxwm.backend.products import product
+
 OUTPUT = "output"  # a layer whose name ends so starts at zero
 
 
 def is_hidden(layer: str) -> bool:
     """Whether a layer of this name may use bfloat16. States themselves need every bit."""
     return not layer.endswith(("input", OUTPUT))
-
-
-def product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    """`rows @ kernel` at the kernel's precision, accumulated and returned in float32."""
-    # Without "highest", recent GPUs would round float32 factors to TF32.
-    precision = "highest" if kernel.dtype == jnp.float32 else None
-    narrow = (rows.dtype, kernel.dtype) == (jnp.float32, jnp.bfloat16)
-    flat = (_to_bfloat16(rows) if narrow else rows.astype(kernel.dtype)).reshape(-1, len(kernel))
-    result = jnp.dot(flat, kernel, precision=precision, preferred_element_type=jnp.float32)
-    return result.reshape(*rows.shape[:-1], kernel.shape[1])
-
-
-@jax.custom_jvp
-def _to_bfloat16(rows: jax.Array) -> jax.Array:
-    """Rounds on the bits, in half the time of XLA's conversion on a CPU."""
-    return ((rows.view(jnp.uint32) + 0x8000) >> 16).astype(jnp.uint16).view(jnp.bfloat16)
-
-
-_to_bfloat16.defjvps(lambda tangent, *_: tangent.astype(jnp.bfloat16))
 
 
 def dense(width: int, name: str | None = None) -> nn.Dense:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxwm.models.base import model_family
-from jaxwm.models.mlp import Params, apply_network
+from jaxwm.models.network import Params, apply_network
 
 FLOW_STEPS = 4
 

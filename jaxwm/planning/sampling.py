@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxwm.devices import compiler_options, needs_ynn
+from jaxwm.backend.compiler import compiler_options, needs_ynn
 from jaxwm.errors import InputError
 from jaxwm.models.base import WorldModel
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwm.backend.memory import shareable_copy
+from jaxwm.data.canonical import Environments
 from jaxwm.data.conditioning import Conditioning, fit_conditioning
 from jaxwm.data.dataset import Dataset
-from jaxwm.data.environments import Environments
-from jaxwm.data.memory import shareable_copy
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.rollout import cut_windows
+from jaxwm.models.rollout import cut_windows
 from jaxwm.training.recipes import Recipe
 from jaxwm.training.relabelling import Relabellings, relabel, relabellings
 

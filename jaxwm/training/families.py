@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxwm.errors import InputError
+from jaxwm.families.diffusion.learner import diffusion_learner
+from jaxwm.families.diffusion.model import DiffusionModel
+from jaxwm.families.ensemble.learner import ensemble_learner
+from jaxwm.families.ensemble.model import Ensemble
+from jaxwm.families.mlp.learner import mlp_learner
+from jaxwm.families.mlp.model import MlpModel
+from jaxwm.families.objects.learner import objects_learner
+from jaxwm.families.objects.model import ObjectModel
 from jaxwm.models.base import WorldModel
-from jaxwm.models.diffusion.model import DiffusionModel
-from jaxwm.models.ensemble import Ensemble
-from jaxwm.models.mlp import MlpModel
-from jaxwm.models.objects import ObjectModel
 from jaxwm.training.corpus import Corpus
-from jaxwm.training.diffusion import diffusion_learner
 from jaxwm.training.learner import Learner
-from jaxwm.training.mlp import ensemble_learner, mlp_learner
-from jaxwm.training.objects import objects_learner
 from jaxwm.training.recipes import Recipe
 
 

@@ -13,9 +13,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxwm.models.layers import is_hidden, product
-from jaxwm.rollout import Step, scan_steps
-from jaxwm.training.backprop import transpose
+from jaxwm.backend.products import product, transpose
+from jaxwm.models.layers import is_hidden
+from jaxwm.models.rollout import Step, scan_steps
 from jaxwm.training.recipes import Products
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from jaxwm.devices import in_any_process, replicate
+from jaxwm.backend.devices import in_any_process, replicate
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
 from jaxwm.training.batches import Sampler

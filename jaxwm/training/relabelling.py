@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwm.data.environments import Environments
+from jaxwm.data.canonical import Environments
 from jaxwm.data.normalizer import Normalizer
 
 MAX_ORDERINGS = 720

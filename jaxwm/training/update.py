@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxwm.devices import BATCH_AXIS, compile_sharded, on_cpu
+from jaxwm.backend.devices import BATCH_AXIS, compile_sharded, on_cpu
 
 # (params, data, examples with leaves [B, ...]) -> the loss of each example, [B]
 Loss = Callable[[Any, Any, Any], jax.Array]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from experiments.baselines import cart as baselines
+from experiments.benchmark.baselines import cart as baselines
 from jaxwm.cart import controllers, models, results, studies
 from jaxwm.cart.declared import CHANGED, NOMINAL, PROBES, SCHEDULE, STARTS, CartRecipe
 from jaxwm.cart.lab import Lab, Own

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
 
 import jaxwm
-from jaxwm.cube.catalogue import dataset_named
 from jaxwm.data import readers
 from jaxwm.data.layouts import from_arrays, from_episodes
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
+from jaxwm.ogbench.catalogue import dataset_named
 from tests import toys
 
 DATA = toys.pendulum(3, rows=5)

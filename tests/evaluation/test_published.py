@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import bridge
-from jaxwm.cube.sources import OGBENCH_CACHE
-from jaxwm.datasets import load_files
 from jaxwm.evaluation.report import EvaluationData, evaluate
+from jaxwm.loading import load_files
+from jaxwm.ogbench.sources import OGBENCH_CACHE
 
 PUBLISHED = Path(os.environ.get("JAXWM_PUBLISHED", "published")).resolve()
 CHECKPOINT = PUBLISHED / "cube-single" / "world_model_best.pt"

@@ -1,8 +1,8 @@
 import pytest
 
 from experiments.benchmark import add_ratios
-from experiments.timing import measure
-from experiments.workloads.base import Workload
+from experiments.benchmark.timing import measure
+from experiments.benchmark.workloads.base import Workload
 
 
 def test_a_contender_with_other_results_is_flagged():

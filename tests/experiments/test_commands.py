@@ -13,7 +13,7 @@ import pytest
 import bridge
 from experiments import evaluate, export, train
 from jaxwm import Ensemble
-from jaxwm.datasets import load_files
+from jaxwm.loading import load_files
 from jaxwm.training.recipes import RECIPES
 from tests import toys
 
@@ -75,7 +75,7 @@ def test_a_run_keeps_its_data_source_when_the_other_becomes_available(files, mon
         asked.append(source)
         return replace(load_files(files[0]), source="simulated")
 
-    monkeypatch.setattr("jaxwm.datasets.load_task", load_task)
+    monkeypatch.setattr("jaxwm.loading.load_task", load_task)
     for _ in range(2):
         call(
             train,

@@ -13,7 +13,7 @@ from jaxwm.data.trajectories import Trajectories
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.training.batches import epoch_sampler, random_sampler
 from jaxwm.training.difficulty import weighted_starts
-from jaxwm.training.jobs import model_job
+from jaxwm.training.model_job import model_job
 from jaxwm.training.recipes import REFERENCE, ROLLOUT
 from tests import toys
 

@@ -6,9 +6,9 @@ import optax
 import pytest
 from jax.sharding import Mesh
 
-from jaxwm.devices import BATCH_AXIS
-from jaxwm.models.mlp import advance
-from jaxwm.training.backprop import unroll
+from jaxwm.backend.devices import BATCH_AXIS
+from jaxwm.families.mlp.backprop import unroll
+from jaxwm.families.mlp.model import advance
 from jaxwm.training.soap import soap
 from jaxwm.training.update import Batches, TrainState, make_updates
 from tests import toys

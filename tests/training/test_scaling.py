@@ -24,10 +24,10 @@ from jaxwm.training.recipes import RECIPES, Phase, Recipe
 phases = (Phase(3, 7, 1e-3, updates=20, validations=2),)
 RECIPES["quick"] = Recipe("short", phases, "adamw", products="float32", hidden=(8, 8, 8))
 if "STOP" in sys.argv:
-    import experiments.terminal
+    import experiments.reports.terminal
     sys.argv.remove("STOP")
     stop = lambda self, activity, done, total: done < total or sys.exit()
-    experiments.terminal.Terminal.advance = stop
+    experiments.reports.terminal.Terminal.advance = stop
 train.main(["--data", "../data.npz", "--recipe", "quick", *sys.argv[1:]])
 """
 

@@ -1,0 +1,3 @@
+from experiments.benchmark import main
+
+main()

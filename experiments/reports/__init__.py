@@ -1,0 +1,1 @@
+"""Reports as terminal tables, pages and plots."""

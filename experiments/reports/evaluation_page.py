@@ -1,0 +1,192 @@
+"""An evaluation report in words and tables, for the terminal and for report.html."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from experiments.reports.evaluation_plots import history_plot, horizon_plot, paths_plot
+from experiments.reports.page import Callout, Section, Table, write_report
+from experiments.reports.terminal import Terminal, number
+
+Report = dict[str, Any]
+
+
+def publish(
+    report: Report, histories: Mapping[str, Sequence[Report]], out: Path, terminal: Terminal
+) -> None:
+    """Print the main tables and write both files. `histories` holds runs' validation records."""
+    data, notes = report["data"], list(_notes(report))
+    rollout = _error_table(report, "rollout", f"{data['horizon']}-step rollout NMSE")
+    one_step = _error_table(report, "one_step", "One-step NMSE")
+    ratios = _ratio_table(report)
+    terminal.say(f"\n{_scope(data)}\n")
+    doubts = [_uncertainty_table(model) for model in report["models"] if "uncertainty" in model]
+    for table in (rollout, one_step, ratios, *doubts):
+        terminal.table(table.title, table.header, table.rows)
+    for note in notes:
+        terminal.say(note)
+
+    trained = [model for model in report["models"] if "examples" in model]
+    sections = [
+        Section("What was measured", [_scope(data), *map(Callout, notes), _DEFINITIONS]),
+        Section(
+            "Rollout error",
+            [rollout, horizon_plot(report), _spread_table(report), _range_table(report)],
+        ),
+        Section("One-step error", [one_step]),
+        Section("Paired comparisons", [ratios]),
+        *([Section("Does disagreement foretell error?", doubts)] if doubts else []),
+        Section("Where the error is", [_field_table(report), *_physical_tables(report)]),
+        *(Section(f"Paths: {model['name']}", _paths(model, data)) for model in trained),
+        *(
+            Section(f"Training: {name}", [_ABOUT_HISTORY, history_plot(records)])
+            for name, records in histories.items()
+            if records
+        ),
+    ]
+    title = f"World model evaluation: {data['name']}"
+    terminal.say(write_report(out, report | {"validations": dict(histories)}, title, sections))
+
+
+_DEFINITIONS = (
+    "NMSE is the mean squared error of the normalised state. A rollout runs open loop from one "
+    "true state with the recorded actions. A window has diverged if its NMSE is above 1 or not "
+    "finite; it stays in every figure. It is upright if no body tilts by 45 degrees or more in its "
+    "true states. Brackets hold 95% intervals from resampling episodes."
+)
+_ABOUT_HISTORY = (
+    "A lower one-step error need not bring a lower rollout error, so the rollout error alone "
+    "chooses the best model."
+)
+
+
+def _uncertainty_table(model: Report) -> Table:
+    found = model["uncertainty"]
+    rows = [
+        (f"fifth {index}", number(part["uncertainty"]), number(part["nmse"]))
+        for index, part in enumerate(found["by_fifth"], 1)
+    ]
+    title = f"{model['name']}: rank correlation {number(found['rank_correlation'], 2)}"
+    return Table(title, ("windows by disagreement", "median disagreement", "median NMSE"), rows)
+
+
+def _scope(data: Report) -> str:
+    return (
+        f"{data['name']}, {data['source']} data: {data['episodes']:,} episodes, "
+        f"{data['transitions']:,} transitions, and {data['windows']:,} of "
+        f"{data['windows_available']:,} windows of {data['horizon']:,} steps "
+        f"({data['upright_windows']:,} upright). Normaliser: {data['normalizer']}."
+    )
+
+
+def _notes(report: Report) -> Iterator[str]:
+    data = report["data"]
+    if all(field["kind"] != "quaternion" for field in data["fields"]):
+        yield "No column is known to be an orientation, so every window counts as upright."
+    if short := data["episodes_too_short"]:
+        yield f"{short:,} episodes are shorter than a window, and count in one-step error only."
+    for model in report["models"]:
+        if (training := model.get("training")) is None:
+            continue
+        name, of_these = model["name"], f"of these {data['episodes']:,} episodes"
+        if diverged := model["rollout"]["diverged"]:
+            yield f"{name} diverged in {diverged:,} of {data['windows']:,} windows."
+        if training["trained_on_episodes"] is None:
+            yield f"{name} does not record its training data, so overlap cannot be checked."
+        elif seen := training["trained_on_episodes"]:
+            yield f"Warning: {name} was trained on {seen:,} {of_these}; its scores flatter it."
+        elif seen := training["selected_on_episodes"]:
+            yield f"{name} was validated during training on {seen:,} {of_these}."
+        if training["source"] not in (None, data["source"]):
+            yield f"{name} was trained on {training['source']} data."
+
+
+def _with_interval(value: float, ends: Sequence[float]) -> str:
+    bounds = ", ".join(map(number, ends))
+    return (
+        number(value)
+        if bounds in ("n/a, n/a", "not finite, not finite")
+        else f"{number(value)} [{bounds}]"
+    )
+
+
+def _error_table(report: Report, key: str, title: str) -> Table:
+    rows = [
+        (
+            model["name"],
+            _with_interval(model[key]["mean"], model[key]["mean_interval"]),
+            number(model[key]["median"]),
+            f"{model[key]['diverged']:,} ({model[key]['diverged_share']:.2%})",
+            _with_interval(model[key]["upright_mean"], model[key]["upright_interval"]),
+        )
+        for model in report["models"]
+    ]
+    return Table(title, ("model", "mean", "median", "diverged", "upright mean"), rows)
+
+
+def _ratio_table(report: Report) -> Table:
+    order = [model["name"] for model in report["models"]]
+    keys = ("rollout", "rollout_upright", "one_step")
+    rows = [
+        (pair["model"], pair["against"], *(_with_interval(*pair[key].values()) for key in keys))
+        for pair in report["comparisons"]
+        if order.index(pair["model"]) < order.index(pair["against"])
+    ]
+    header = ("model", "against", "rollout, all", "rollout, upright", "one-step")
+    return Table("How many times lower the model's mean error is", header, rows)
+
+
+def _spread_table(report: Report) -> Table:
+    rows = [
+        (model["name"], *map(number, model["rollout"]["spread_of_32_windows"]))
+        for model in report["models"]
+    ]
+    title = "What the mean of only 32 windows, as in the published study, could read"
+    return Table(title, ("model", "5th percentile", "95th percentile"), rows)
+
+
+def _range_table(report: Report) -> Table:
+    rows = [
+        (model["name"], number(model["rollout"]["largest_state"])) for model in report["models"]
+    ]
+    title = "How far predictions stray (the normaliser's data reaches 1)"
+    return Table(title, ("model", "largest normalised value"), rows)
+
+
+def _field_table(report: Report) -> Table:
+    def cell(model: Report, field: str) -> str:
+        errors = model["rollout"]["by_field"][field]
+        return f"{number(errors['all'])} / {number(errors['upright'])}"
+
+    models, fields = report["models"], [field["name"] for field in report["data"]["fields"]]
+    rows = [(field, *(cell(model, field) for model in models)) for field in fields]
+    header = ("state group", *(model["name"] for model in models))
+    return Table("Rollout NMSE: all windows / upright windows", header, rows)
+
+
+def _physical_tables(report: Report) -> Iterator[Table]:
+    models = report["models"]
+    for key, step in (("rollout", report["data"]["horizon"]), ("one_step", 1)):
+        rows = []
+        for field, errors in models[0][key]["by_field"].items():
+            if "last_step" in errors:
+                figures = [model[key]["by_field"][field]["last_step"] for model in models]
+                cells = (f"{number(each['mean'])} / {number(each['median'])}" for each in figures)
+                rows.append((f"{field} ({figures[0]['unit']})", *cells))
+        if rows:
+            header = ("state group", *(model["name"] for model in models))
+            yield Table(f"Error at step {step:,}, all windows: mean / median", header, rows)
+
+
+def _paths(model: Report, data: Report) -> list[Any]:
+    typical, worst = (
+        f"episode {example['episode']} from row {example['first_row']}, "
+        f"NMSE {number(example['nmse'])}"
+        for example in model["examples"]
+    )
+    text = (
+        f"Solid lines are true and dashed ones predicted, in stored units. Above, the median "
+        f"window ({typical}); below, the worst ({worst}). The last column shows the group that "
+        "the worst window gets most wrong. A prediction far from the truth runs off its plot."
+    )
+    return [text, paths_plot(model["examples"], data["fields"])]

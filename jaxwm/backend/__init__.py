@@ -1,0 +1,1 @@
+"""All that depends on the hardware: the mesh, compiler options, batching and memory layout."""

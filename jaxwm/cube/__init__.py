@@ -1,1 +1,0 @@
-"""Everything that is known about OGBench's cube tasks. MuJoCo is imported only to simulate."""

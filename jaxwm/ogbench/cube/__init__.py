@@ -1,0 +1,1 @@
+"""What is known about OGBench's cubes, and the planner that is told it."""

@@ -1,0 +1,44 @@
+"""An episode as an animated GIF, replayed in a process of its own so that GL stays out of ours."""
+
+import os
+from pathlib import Path
+
+from jaxwm.errors import InputError
+from jaxwm.files import atomic_write
+from jaxwm.ogbench.protocol import Episode, play
+from jaxwm.ogbench.simulator import make_environment, worker_pool
+from jaxwm.ogbench.tasks import CubeTask
+
+_STEPS_PER_FRAME = 4
+_SIZE = 240
+
+
+def write_video(task: CubeTask, episode: Episode, path: Path) -> None:
+    with worker_pool(1, {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "egl")}) as pool:
+        try:
+            frames = pool.submit(_frames, task, episode).result()
+        except Exception as error:  # each GL backend fails in its own way, some by crashing
+            raise InputError(
+                f"the video needs OpenGL ({type(error).__name__}); install EGL, or set MUJOCO_GL "
+                "to a backend that works here. The report is complete without it."
+            ) from None
+    durations = [25 * _STEPS_PER_FRAME] * (len(frames) - 1) + [1500]  # twice the real speed
+    with atomic_write(path) as file:
+        frames[0].save(
+            file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0
+        )
+
+
+def _frames(task: CubeTask, episode: Episode) -> list:
+    from PIL import Image
+
+    environment = make_environment(task, width=_SIZE, height=_SIZE)
+    actions, last = iter(episode.actions), len(episode.actions)
+    rows = play(
+        environment, episode.task_id, episode.reset_seed, lambda goal: lambda _: next(actions)
+    )
+    return [
+        Image.fromarray(environment.unwrapped.render())
+        for step, _ in enumerate(rows)
+        if step % _STEPS_PER_FRAME == 0 or step == last
+    ]
