@@ -11,7 +11,7 @@ from jaxwm.data.readers import read_trajectories
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.ogbench.catalogue import dataset_named
-from jaxwm.ogbench.cube.layout import cube_schema
+from jaxwm.ogbench.cube.layout import cube_schema, subset_for
 from jaxwm.ogbench.sources import source_of, task_files
 from jaxwm.ogbench.tasks import SourceChoice, Split
 from jaxwm.progress import Progress
@@ -74,4 +74,5 @@ def _schema_of(task: str) -> Schema | None:
 
 def _dataset(name: str, source: Source, schema: Schema | None, *parts: Trajectories) -> Dataset:
     train, val = parts if len(parts) == 2 else hold_out(parts[0])
-    return Dataset(name, source, schema or Schema.plain(*train.sizes), train, val)
+    schema = schema or Schema.plain(*train.sizes)
+    return Dataset(name, source, schema, train, val, subset_for(schema))

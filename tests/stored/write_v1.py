@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from jaxwm.cube.collect import collect
+from jaxwm.cube.tasks import TASKS
+from jaxwm.models.mlp import init_params
 
 import bridge
 import jaxwm
 from jaxwm.cart.lab import Lab
-from jaxwm.cube.collect import collect
-from jaxwm.cube.tasks import TASKS
 from jaxwm.files import to_json
-from jaxwm.models.mlp import init_params
 from jaxwm.planning.proposal import Proposal
 from jaxwm.progress import Progress
 from jaxwm.training import diffusion, objects

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwm.evaluation.physical import MAX_UPRIGHT_TILT
-from jaxwm.ogbench.cube.layout import cube_schema
+from jaxwm.ogbench.cube.layout import MAX_UPRIGHT_TILT, cube_schema
 from jaxwm.ogbench.tasks import TASKS
 
 EDGE = 0.4  # of a cube
