@@ -1,70 +1,29 @@
-"""Parameter trees to export payloads, and back."""
+"""Parameter trees to export payloads, and back. The families say what their tensors are called."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import torch
 
 from bridge import torch_models
+from jaxwm.arrays import Json
 from jaxwm.errors import InputError
-from jaxwm.families.diffusion.model import DiffusionModel
-from jaxwm.families.ensemble.model import Ensemble
-from jaxwm.families.mlp.model import MlpModel
-from jaxwm.families.objects.model import ObjectModel
 from jaxwm.models.base import WorldModel
 from jaxwm.models.network import layers_of
-from jaxwm.models.storage import arrays_of, rebuild, settings_of
-from jaxwm.planning.proposal import Proposal
+from jaxwm.models.storage import ExportFormat, settings_of
+from jaxwm.planning import proposal
+from jaxwm.training.families import FAMILIES
 
-Names = tuple[tuple[str, str], ...]  # the start of an array's name, and that of its tensor's
-
-
-def _mlp_config(model: MlpModel) -> dict[str, Any]:
-    if len(model.params) != 4:
-        raise InputError("only an MLP with three hidden layers has an export format")
-    hidden = tuple(len(layer["bias"]) for layer in layers_of(model.params)[:-1])
-    return {"state_dim": model.sizes[0], "action_dim": model.sizes[1], "hidden_dims": hidden}
+Model = TypeVar("Model", WorldModel, proposal.Proposal)
 
 
-def _diffusion_config(model: DiffusionModel) -> dict[str, Any]:
-    environments = model.environments
-    columns = {name: environments.columns(i).tolist() for i, name in enumerate(environments.names)}
-    return {
-        "state_dim": len(model.conditioning.gain),
-        "action_dim": model.sizes[1],
-        "feature_dim": len(model.conditioning.shift),
-        "environment_columns": columns,
-    }
-
-
-class Format(NamedTuple):
-    label: str
-    names: Names
-    config: Callable[[Any], dict[str, Any]] = lambda model: {}  # beside the model's own settings
-
-
-_MLP_NAMES = tuple((f"params.layer{index}.", f"network.{2 * index}.") for index in range(4))
-FORMATS: dict[type, Format] = {
-    MlpModel: Format(torch_models.MLP_FORMAT, _MLP_NAMES, _mlp_config),
-    Ensemble: Format(torch_models.ENSEMBLE_FORMAT, (), lambda model: _mlp_config(model.members[0])),
-    DiffusionModel: Format(
-        torch_models.DIFFUSION_FORMAT,
-        (("params.transformer.", "transformer."), ("params.denoiser.", "denoiser.")),
-        _diffusion_config,
-    ),
-    ObjectModel: Format(torch_models.OBJECTS_FORMAT, (("params.", "network."),)),
-    Proposal: Format("jaxwm.proposal.export.v1", (("params.", "network."),)),
-}
-
-
-def to_payload(model: Any) -> dict[str, Any]:
-    if type(model) not in FORMATS:
+def to_payload(model: WorldModel | proposal.Proposal) -> Json:
+    fitting = (form for form in _formats() if type(model) is form.model and form.fits(model))
+    if (form := next(fitting, None)) is None:
         raise InputError(f"a {type(model).__name__} has no export format")
-    form = FORMATS[type(model)]
     config = form.config(model) | settings_of(model)
     config |= {"producer": "jaxwm", "layout_version": torch_models.LAYOUT_VERSION}
     defaults = {
@@ -75,68 +34,40 @@ def to_payload(model: Any) -> dict[str, Any]:
         "metrics": {},
         "step": 0,
     }
-    # A v1 file keeps the config it came with; in the others it is part of the model.
-    own = {} if isinstance(model, MlpModel) else {"model_config": config}
-    payload = {"checkpoint_format": form.label, "model": _tensors(model)}
-    return defaults | model.metadata | own | payload
+    own = {} if form.published else {"model_config": config}
+    tensors = {name: torch.from_numpy(array) for name, array in form.tensors(model).items()}
+    return defaults | model.metadata | own | {"checkpoint_format": form.label, "model": tensors}
 
 
-def from_payload(payload: Any) -> WorldModel:
+def from_payload(payload: Json) -> WorldModel:
     torch_models.checked_skeleton(payload)
-    [family] = (key for key, form in FORMATS.items() if form.label == payload["checkpoint_format"])
-    model: WorldModel = jax.device_put(_model(family, payload["model"], payload))
-    return replace(model, metadata=_other_entries(payload))
+    form = next(form for form in _formats() if form.label == payload["checkpoint_format"])
+    model: WorldModel = _read(form, payload)
+    return model
 
 
-def proposal_from_payload(payload: Any) -> Proposal:
-    label = FORMATS[Proposal].label
+def proposal_from_payload(payload: Json) -> proposal.Proposal:
+    label = proposal.EXPORT.label
     if not isinstance(payload, dict) or payload.get("checkpoint_format") != label:
         raise InputError(f"not an action proposal, whose checkpoint_format is {label!r}")
     torch_models.own_config(payload)
     try:
-        proposal: Proposal = _model(Proposal, payload["model"], payload)
-        width = len(layers_of(proposal.params)[0]["kernel"]) - proposal.noise_size - 1
-        jax.eval_shape(proposal.actions, np.zeros((1, width)), np.zeros((1, proposal.noise_size)))
+        found = _read(proposal.EXPORT, payload)
+        width = len(layers_of(found.params)[0]["kernel"]) - found.noise_size - 1
+        jax.eval_shape(found.actions, np.zeros((1, width)), np.zeros((1, found.noise_size)))
     except Exception:  # each way in which the tensors can be wrong has an exception of its own
         raise InputError("its tensors are not those of an action proposal") from None
-    return replace(proposal, metadata=_other_entries(payload))
+    return found
 
 
-def _tensors(model: Any) -> dict[str, torch.Tensor]:
-    if isinstance(model, Ensemble):
-        return {
-            f"members.{index}.{name}": tensor
-            for index, member in enumerate(model.members)
-            for name, tensor in _tensors(member).items()
-        }
-    tensors = {}
-    for name, array in arrays_of(model).items():
-        if name.endswith(".kernel"):
-            name, array = name.removesuffix("kernel") + "weight", np.transpose(array)
-        values = np.array(array, np.float32, order="C")
-        tensors[_renamed(name, FORMATS[type(model)].names)] = torch.from_numpy(values)
-    return tensors
+def _formats() -> Iterator[ExportFormat[Any]]:
+    for family in FAMILIES.values():
+        yield from family.exports
+    yield proposal.EXPORT
 
 
-def _model(family: type, tensors: dict[str, torch.Tensor], payload: dict[str, Any]) -> Any:
-    if family is Ensemble:
-        members: dict[int, dict[str, torch.Tensor]] = {}
-        for name, tensor in tensors.items():
-            _, index, rest = name.split(".", 2)
-            members.setdefault(int(index), {})[rest] = tensor
-        return Ensemble.of([_model(MlpModel, members[index], payload) for index in sorted(members)])
-    arrays, backwards = {}, tuple((new, old) for old, new in FORMATS[family].names)
-    for name, tensor in tensors.items():
-        array = tensor.detach().float().numpy()
-        name, turned = re.subn(r"\.weight$", ".kernel", name)
-        arrays[_renamed(name, backwards)] = array.T if turned else array
-    return rebuild(family, payload.get("model_config", {}), arrays)
-
-
-def _other_entries(payload: dict[str, Any]) -> dict[str, Any]:
-    return {key: payload[key] for key in payload if key not in ("checkpoint_format", "model")}
-
-
-def _renamed(name: str, names: Names) -> str:
-    renamed = (new + name.removeprefix(old) for old, new in names if name.startswith(old))
-    return next(renamed, name)
+def _read(form: ExportFormat[Model], payload: Json) -> Model:
+    arrays = {name: tensor.detach().float().numpy() for name, tensor in payload["model"].items()}
+    model: Model = jax.device_put(form.read(arrays, payload.get("model_config", {})))
+    others = {key: payload[key] for key in payload if key not in ("checkpoint_format", "model")}
+    return replace(model, metadata=others)

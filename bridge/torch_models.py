@@ -14,10 +14,8 @@ from torch import Tensor, nn
 from torch.nn.functional import rms_norm, silu
 
 MLP_FORMAT = "ogbench.deterministic_mlp.export.v1"
-DIFFUSION_FORMAT = "ogbench.heterogeneous_df.export.v2"
-OBJECTS_FORMAT = "jaxwm.objects.export.v1"
-ENSEMBLE_FORMAT = "jaxwm.ensemble.export.v1"
 LAYOUT_VERSION = 1
+FAR = 1024  # half-ranges from zero, past which float64 input keeps its precision
 
 
 class Buffers(nn.Module):
@@ -37,7 +35,8 @@ class Normalizer(Buffers):
         super().__init__(offset=torch.zeros(size), scale=torch.ones(size))
 
     def normalize(self, raw: Tensor) -> Tensor:
-        return (raw - self.offset) / self.scale
+        """Float64 is narrowed only once it has been centred."""
+        return ((raw - self.offset) / self.scale).to(self.scale.dtype)
 
     def denormalize(self, normalized: Tensor) -> Tensor:
         return normalized * self.scale + self.offset
@@ -45,6 +44,8 @@ class Normalizer(Buffers):
 
 class DynamicsModel(nn.Module):
     """What all families offer. Each supplies `sizes` and `predict`."""
+
+    context = 1  # the observed rows that the model wants, the present one included
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Raw [B, S] and raw [B, A] -> the raw next state, [B, S]."""
@@ -61,13 +62,16 @@ class DynamicsModel(nn.Module):
     ) -> Tensor:
         """Raw state [B, S] and raw actions [B, T, A] -> the raw states that follow, [B, T, S].
 
-        For a longer context, give states [B, C, S], and actions [B, C - 1 + T, A] that begin
-        with those between them. The other arguments are the diffusion model's: standard normal
-        `noise` [B, T, S] or a `seed` for it, the denoising passes (20), and which environment
-        is meant if the state's width fits several.
+        To give more observed rows, give states [B, C, S], and actions [B, C - 1 + T, A] that begin
+        with those between them. Where float32 cannot resolve the model's data, float64 input gives
+        float64 output. The other arguments are the diffusion model's: standard normal `noise`
+        [B, T, S] or a `seed` for it, the denoising passes (20), and which environment is meant if
+        the state's width fits several. Wrong shapes raise ValueError.
         """
         like = next(self.parameters())
-        state, actions = (torch.as_tensor(values).to(like) for values in (state, actions))
+        state, actions = (_as_tensor(values, like.device) for values in (state, actions))
+        precise = torch.float64 in (state.dtype, actions.dtype) and self._is_far()
+        state, actions = (x.double() if precise else x.to(like) for x in (state, actions))
         sizes = self.sizes(state.shape[-1] if state.ndim else 0, environment)
         context = state[:, None] if state.ndim == 2 else state
         if (
@@ -79,6 +83,10 @@ class DynamicsModel(nn.Module):
                 f"rollout needs a state [B, {sizes[0]}] and actions [B, T, {sizes[1]}], "
                 f"not {list(state.shape)} and {list(actions.shape)}"
             )
+        if (missing := self.context - context.shape[1]) > 0:  # as if it had been at rest
+            resting = self.resting_action().to(actions).expand(len(actions), missing, -1)
+            context = torch.cat([context[:, :1].expand(-1, missing, -1), context], dim=1)
+            actions = torch.cat([resting, actions], dim=1)
         sampling = {"noise": noise, "seed": seed, "passes": num_steps, "environment": environment}
         return self.predict(context, actions, **sampling)
 
@@ -87,6 +95,19 @@ class DynamicsModel(nn.Module):
 
     def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
         raise NotImplementedError
+
+    def resting_action(self) -> Tensor:
+        """[A] what stands in for the actions before the first observed row."""
+        return self.get_buffer("action_normalizer.offset")
+
+    def _is_far(self) -> bool:
+        parts = (part for name, part in self.named_modules() if name.endswith("_normalizer"))
+        return any(bool((part.offset.abs() > FAR * part.scale).any()) for part in parts)
+
+
+def _as_tensor(values: Any, device: torch.device) -> Tensor:
+    exact = torch.float64 if isinstance(values, list | tuple) else None
+    return torch.as_tensor(values, dtype=exact, device=device)
 
 
 def _steps(step: Callable[[Tensor, Tensor], Tensor], state: Tensor, actions: Tensor) -> Tensor:
@@ -127,7 +148,7 @@ class DeterministicMlpDynamicsModel(DynamicsModel):
             self.state_normalizer.normalize(context[:, -1]),
             self.action_normalizer.normalize(actions[:, context.shape[1] - 1 :]),
         )
-        return self.state_normalizer.denormalize(states)
+        return self.state_normalizer.denormalize(states.to(context))
 
     def _step(self, state: Tensor, action: Tensor) -> Tensor:
         return state + self.network(torch.cat([state, action], dim=-1))
@@ -210,7 +231,7 @@ class DiffusionForcingModel(DynamicsModel):
         needed = [batch, actions.shape[1] - known + 1, size]
         if noise is None:
             noise = torch.randn(needed, generator=torch.Generator().manual_seed(sampling["seed"]))
-        noise = torch.as_tensor(noise).to(context)
+        noise = torch.as_tensor(noise).to(self.conditioning.gain)
         if list(noise.shape) != needed or passes < 1:
             raise ValueError(f"rollout needs noise {needed}, and at least one pass")
 
@@ -219,14 +240,14 @@ class DiffusionForcingModel(DynamicsModel):
         mask = torch.zeros_like(gain).index_fill(0, columns, 1)
         present = (1 - mask) @ matrix[: len(mask)].abs() == 0  # features of no absent column
         matrix, shift = matrix * present, shift * present
-        which = context.new_tensor([each == name for each in self.columns]).expand(batch, -1)
+        which = gain.new_tensor([each == name for each in self.columns]).expand(batch, -1)
         context, noise = (
             x.new_zeros(*x.shape[:2], len(mask)).index_copy(2, columns, x) for x in (context, noise)
         )
         states = list((self.state_normalizer.normalize(context) * mask).unbind(1))
         cache: dict[int, Tensor] = {}
         for index, action in enumerate(self.action_normalizer.normalize(actions).unbind(1)):
-            level = context.new_full((batch, 1), self.stabilization if index >= known else 0.0)
+            level = gain.new_full((batch, 1), self.stabilization if index >= known else 0.0)
             features = torch.addmm(shift, torch.cat([states[index], action], dim=1), matrix)
             rows = self._transform(torch.cat([features, level, which], dim=1), cache)
             if index >= known - 1:
@@ -235,7 +256,8 @@ class DiffusionForcingModel(DynamicsModel):
                 clean = self._denoise(noise[:, index - known + 1], normed, mask, passes)
                 change = self.transformer.change_output(rows) + spread * clean
                 states.append((states[index] + gain * change) * mask)
-        return self.state_normalizer.denormalize(torch.stack(states, 1)[:, known:])[..., columns]
+        predicted = torch.stack(states, 1)[:, known:].to(context)
+        return self.state_normalizer.denormalize(predicted)[..., columns]
 
     def _transform(self, token: Tensor, cache: dict[int, Tensor]) -> Tensor:
         """One token [B, F] through the layers; each has [B, 2, heads, tokens, size] in `cache`."""
@@ -358,7 +380,7 @@ def checked_skeleton(payload: Any) -> DynamicsModel:
     if not isinstance(payload, dict) or "checkpoint_format" not in payload:
         raise ValueError("not a world model export: it has no 'checkpoint_format'")
     label, tensors = str(payload["checkpoint_format"])[:80], payload.get("model")
-    if label not in _BUILDERS:
+    if label not in TWINS:
         raise ValueError(f"unknown checkpoint_format {label!r} for a world model")
     if not isinstance(tensors, dict):
         raise ValueError("it has no 'model' dict of tensors")
@@ -366,7 +388,7 @@ def checked_skeleton(payload: Any) -> DynamicsModel:
     config = {} if label == MLP_FORMAT else own_config(payload)
     try:
         with torch.device("meta"):  # no memory, and the caller's random stream is left alone
-            module = _BUILDERS[label](config, tensors)
+            module = TWINS[label](config, tensors)
     except (AttributeError, KeyError, RuntimeError, TypeError):
         raise ValueError("its 'model_config' is incomplete or damaged") from None
     check_tensors(tensors, {name: value.shape for name, value in module.state_dict().items()})
@@ -400,18 +422,25 @@ def _tensor(tensors: dict[str, Any], name: str) -> Tensor:
     return value
 
 
-def _mlp_config(tensors: dict[str, Any], prefix: str = "") -> DeterministicMlpDynamicsConfig:
-    names = ("state_normalizer.offset", "action_normalizer.offset")
-    state, action = (len(_tensor(tensors, prefix + name)) for name in names)
-    hidden = tuple(len(_tensor(tensors, f"{prefix}network.{index}.bias")) for index in (0, 2, 4))
-    return DeterministicMlpDynamicsConfig(state, action, hidden)
+def _mlp_config(
+    tensors: dict[str, Any], layers: int, prefix: str = ""
+) -> DeterministicMlpDynamicsConfig:
+    names = ["state_normalizer.offset", "action_normalizer.offset"]
+    names += [f"network.{2 * index}.bias" for index in range(layers)]
+    state, action, *hidden = (len(_tensor(tensors, prefix + name)) for name in names)
+    return DeterministicMlpDynamicsConfig(state, action, tuple(hidden))
 
 
-_BUILDERS: dict[str, Callable[[Any, Any], DynamicsModel]] = {
-    MLP_FORMAT: lambda _, tensors: DeterministicMlpDynamicsModel(_mlp_config(tensors)),
-    DIFFUSION_FORMAT: lambda config, _: DiffusionForcingModel(config),
-    OBJECTS_FORMAT: lambda config, _: ObjectDynamicsModel(config),
-    ENSEMBLE_FORMAT: lambda _, tensors: EnsembleDynamicsModel(
-        _mlp_config(tensors, "members.0."), sum(name.endswith("network.0.bias") for name in tensors)
+# The torch twin of each label, from a file's `model_config` and its tensors.
+TWINS: dict[str, Callable[[dict[str, Any], dict[str, Any]], DynamicsModel]] = {
+    MLP_FORMAT: lambda _, tensors: DeterministicMlpDynamicsModel(_mlp_config(tensors, 3)),
+    "jaxwm.mlp.export.v1": lambda config, tensors: DeterministicMlpDynamicsModel(
+        _mlp_config(tensors, len(config["hidden_dims"]))
     ),
+    "jaxwm.ensemble.export.v1": lambda config, tensors: EnsembleDynamicsModel(
+        _mlp_config(tensors, len(config["hidden_dims"]), "members.0."),
+        sum(name.endswith("network.0.bias") for name in tensors),
+    ),
+    "ogbench.heterogeneous_df.export.v2": lambda config, _: DiffusionForcingModel(config),
+    "jaxwm.objects.export.v1": lambda config, _: ObjectDynamicsModel(config),
 }

@@ -100,7 +100,7 @@ def _retrain(folder: Path, source: SourceChoice, progress: Progress) -> dict[str
     from jaxwm.ogbench.cube.demonstrations import train_proposal
     from jaxwm.runs.folder import RunFolder
     from jaxwm.runs.train import train
-    from jaxwm.training.recipes import recipe_for
+    from jaxwm.training.families import recipe_for
 
     runs = {name: RunFolder(folder / name) for name in ("model", "proposal")}
     recipe, [source, *_] = recipe_for("objects", "rollout"), [*runs["model"].data_sources(), source]

@@ -103,6 +103,7 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
     from jaxwm.data.schema import Schema
     from jaxwm.evaluation.report import EvaluationData
     from jaxwm.loading import identify, load_files, load_task
+    from jaxwm.ogbench.cube.layout import subset_for
 
     def task_name() -> str:
         named = {name for origin in origins for name in origin.datasets if name in DATASETS}
@@ -118,6 +119,8 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
     name, source, known = identify(file, options.task)
     # The exports may name the columns; one that was trained without names has no say.
     schemas = {s for origin in origins for s in origin.schemas if s != Schema.plain(*s.sizes)}
+    if options.task or source != "user":  # a task's columns are its own, whatever their width
+        schemas = set()
     if known is None and len(schemas) > 1:
         raise InputError("the exports name more than one layout of the state; give --task")
     if options.data:
@@ -129,10 +132,12 @@ def _data(options: Options, origins: Collection[Provenance], progress: Progress)
             basis = load_task(
                 name if known else task_name(), options.source, progress=progress
             ).train
+    schema = known or next(iter(schemas), None)
     return EvaluationData.of(
         episodes,
         training=basis,
-        schema=known or next(iter(schemas), None),
+        schema=schema,
+        subset=subset_for(schema) if schema else None,
         name=file.name if options.val_data else f"{file.name} (last tenth)",
         source=source,
     )

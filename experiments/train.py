@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from experiments.command import Cluster, configure_jax, run_command
 from jaxwm.errors import InputError
 from jaxwm.ogbench.catalogue import dataset_named
 from jaxwm.ogbench.tasks import SourceChoice
 from jaxwm.progress import Progress
-from jaxwm.training.recipes import (
-    ModelName,
-    OptimizerName,
-    Products,
-    Recipe,
-    RecipeName,
-    recipe_for,
-)
+from jaxwm.training.families import FAMILIES, recipe_for
+from jaxwm.training.recipes import OptimizerName, Products, Recipe, RecipeName
 
 if TYPE_CHECKING:
     from jaxwm.data.dataset import Dataset
+
+    ModelName = str
+else:
+    ModelName = Literal[tuple(FAMILIES)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,8 @@ class Options:
     """mlp: the published one. diffusion: Diffusion Forcing. objects: for any number of cubes."""
     members: int | None = None
     """Of --model ensemble. Default: 5."""
+    history: int | None = None
+    """The most observed rows that the model may need; 1 means none before the present."""
     recipe: RecipeName = "rollout"
     """rollout: least drift. reference: the published protocol. quick: a first look."""
     optimizer: OptimizerName | None = None
@@ -67,14 +67,10 @@ def run(options: Options) -> None:
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
     if options.data is not None and len(options.task) > 1:
         raise InputError("--data holds one task's episodes, so it goes with at most one --task")
-    if options.members is not None and options.model != "ensemble":
-        raise InputError("--members needs --model ensemble")
-    recipe = recipe_for(options.model, options.recipe).scaled(options.length)
-    chosen = {name: getattr(options, name) for name in ("optimizer", "products", "members")}
-    recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
     out = options.out or _default_folder(options)
 
     configure_jax(options.cluster)
+    recipe = _recipe(options)
     import bridge
     from experiments.reports.evaluation_page import publish
     from experiments.reports.terminal import Terminal
@@ -97,6 +93,7 @@ def run(options: Options) -> None:
             datasets,
             recipe,
             model=options.model,
+            history=options.history,
             seed=options.seed,
             init=init,
             out=out,
@@ -118,10 +115,21 @@ def run(options: Options) -> None:
         terminal.say(f"Last model: {folder.export_file('final')}\nLog: {folder.log_file}")
 
 
+def _recipe(options: Options) -> Recipe:
+    recipe = recipe_for(options.model, options.recipe).scaled(options.length)
+    chosen = {name: getattr(options, name) for name in ("optimizer", "products")}
+    if options.members is not None:
+        network: Any = FAMILIES[options.model].network
+        if not hasattr(network, "members"):
+            raise InputError(f"--model {options.model} has no --members; an ensemble has")
+        chosen["network"] = replace(network, members=options.members)
+    return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
+
+
 def _default_folder(options: Options) -> Path:
     subject = [options.data.stem] if options.data else [dataset_named(t).name for t in options.task]
     parts = [*subject, options.model, options.members, options.recipe]
-    parts += [options.optimizer, options.products]
+    parts += [options.optimizer, options.products, options.history and f"history{options.history}"]
     parts += [None if options.length == 1 else f"length{options.length:g}"]
     parts += [f"from-{options.init.stem}" if options.init else None, f"seed{options.seed}"]
     return Path("runs", "-".join(str(part) for part in parts if part))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxwm.models.base import WorldModel
     from jaxwm.planning.sampling import Cem, Mppi
     from jaxwm.runs.train import train
-    from jaxwm.training.recipes import recipe_for
+    from jaxwm.training.families import recipe_for
 
 __all__ = [
     "Cem",
@@ -39,7 +39,7 @@ _MODULES = {
     "loading": ("load_arrays", "load_files", "load_task"),
     "data.schema": ("Field", "Offset", "Schema"),
     "runs.train": ("train",),
-    "training.recipes": ("recipe_for",),
+    "training.families": ("recipe_for",),
     "evaluation.report": ("evaluate",),
     "planning.sampling": ("Cem", "Mppi"),
     "models.base": ("WorldModel",),

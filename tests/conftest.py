@@ -3,7 +3,6 @@ import os
 os.environ["JAXWM_OFFLINE"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # so that every test runs the sharded code
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"  # compiling is most of the tests' time
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import hypothesis

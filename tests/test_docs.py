@@ -9,12 +9,16 @@ import pytest
 import bridge
 from jaxwm.data.readers import read_trajectories
 from jaxwm.errors import InputError
+from jaxwm.models.network import MlpSizes
 from jaxwm.ogbench.collect import collect
 from jaxwm.ogbench.tasks import TASKS
 from jaxwm.training import recipes
+from jaxwm.training.families import FAMILIES
 from tests import toys
 
-SMALL = recipes.Recipe("small", (recipes.Phase(1, 128, 1e-2, updates=600),), hidden=(48, 48, 48))
+SMALL = recipes.Recipe(
+    "small", (recipes.Phase(1, 128, 1e-2, updates=600),), network=MlpSizes((48, 48, 48))
+)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +70,8 @@ def test_the_tutorial_swings_the_pendulum_up(run_page, monkeypatch):
     assert page["ours"] < page["nothing_changes"] / 10
 
 
-def test_a_new_family_trains_and_is_evaluated(run_page):
+def test_a_new_family_trains_and_is_evaluated(run_page, monkeypatch):
+    monkeypatch.setattr(FAMILIES, "data", dict(FAMILIES.data))
     linear, unchanged = (
         each["one_step"]["mean"] for each in run_page("families.md")["report"]["models"]
     )

@@ -1,9 +1,10 @@
 """Small systems, models and recipes that many tests share."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxwm.data.canonical import Environments
@@ -17,7 +18,7 @@ from jaxwm.families.diffusion.model import DiffusionModel
 from jaxwm.families.diffusion.network import Architecture
 from jaxwm.families.ensemble.model import Ensemble
 from jaxwm.families.mlp.model import MlpModel
-from jaxwm.families.objects import model as objects
+from jaxwm.models.base import Prediction, WorldModel, model_family
 from jaxwm.training.recipes import Phase, Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -97,14 +98,43 @@ def random_diffusion(environments=None):
     return DiffusionModel(params, *normalizers, conditioning, shape, environments)
 
 
-def random_objects(bodies=3):
-    layout, widths = objects.BodyLayout(4, 5, 2, 1, 2, 0.7), objects.Widths(12, 10, 6)
-    standardizer = Normalizer.fit(np.random.default_rng(0).normal(1, 2, (9, 11)))
-    params, gain = shaken(objects.init_params(0, layout, widths), 0.1), np.full(9, 0.05, np.float32)
-    return objects.ObjectModel(params, standardizer, gain, layout, bodies, widths)
-
-
 def random_inputs(model, batch=4, steps=7, seed=0):
     generator, (state_size, action_size) = np.random.default_rng(seed), model.sizes
     shapes = (batch, state_size), (batch, steps, action_size)
     return tuple(np.float32(generator.normal(size=shape)) for shape in shapes)
+
+
+@model_family
+@dataclass(frozen=True, eq=False)
+class RandomWalk(WorldModel):
+    """A family with noise, uncertainty and a carry of its own, to keep the interface honest."""
+
+    spread: jax.Array
+    sizes = (3, 1)
+    noise_shape = (3,)
+
+    def start(self, states, actions):
+        return {"at": states[:, -1], "steps": jnp.zeros(len(states))}
+
+    def step(self, carry, action, noise):
+        carry = {"at": carry["at"] + action + self.spread * noise, "steps": carry["steps"] + 1}
+        return carry, Prediction(carry["at"], uncertainty=carry["steps"])
+
+
+def pushed(episodes, seed):
+    """A tool and two bodies, which suits every family."""
+    generator = np.random.default_rng(seed)
+    actions = generator.uniform(-1, 1, (episodes, 40, 2))
+    states = 0.1 * np.cumsum(
+        np.tanh(actions) @ np.random.default_rng(0).normal(size=(2, 9)), axis=1
+    )
+    states = np.roll(states, 1, axis=1) + generator.normal(0, 0.01, states.shape) + 1
+    rows = (np.float32(part).reshape(episodes * 40, -1) for part in (states, actions))
+    return Trajectories(*rows, np.arange(episodes + 1) * 40)
+
+
+def bodies_dataset():
+    fields = tuple(Field(name, 3, "position") for name in ("tool", "one", "two"))
+    offsets = tuple(Offset(name, "tool", 0.7) for name in ("one", "two"))
+    schema = Schema(fields, 2, offsets, (("one",), ("two",)))
+    return Dataset("bodies", "user", schema, pushed(20, 0), pushed(2, 1))

@@ -49,10 +49,9 @@ def publish(
 
 
 _DEFINITIONS = (
-    "NMSE is the mean squared error of the normalised state. A rollout runs open loop from one "
-    "true state with the recorded actions. A window has diverged if its NMSE is above 1 or not "
-    "finite; it stays in every figure. It is upright if no body tilts by 45 degrees or more in its "
-    "true states. Brackets hold 95% intervals from resampling episodes."
+    "NMSE is the mean squared error of the normalised state. A rollout runs open loop from the "
+    "observed rows with the recorded actions. A window has diverged if its NMSE is above 1 or not "
+    "finite; it stays in every figure. Brackets hold 95% intervals from resampling episodes."
 )
 _ABOUT_HISTORY = (
     "A lower one-step error need not bring a lower rollout error, so the rollout error alone "
@@ -70,19 +69,24 @@ def _uncertainty_table(model: Report) -> Table:
     return Table(title, ("windows by disagreement", "median disagreement", "median NMSE"), rows)
 
 
+def _subsets(data: Report) -> list[str]:
+    return [data["subset"]["name"]] if data["subset"] else []
+
+
 def _scope(data: Report) -> str:
+    inside = "".join(f" ({data[f'{name}_windows']:,} {name})" for name in _subsets(data))
     return (
         f"{data['name']}, {data['source']} data: {data['episodes']:,} episodes, "
         f"{data['transitions']:,} transitions, and {data['windows']:,} of "
-        f"{data['windows_available']:,} windows of {data['horizon']:,} steps "
-        f"({data['upright_windows']:,} upright). Normaliser: {data['normalizer']}."
+        f"{data['windows_available']:,} windows of {data['horizon']:,} steps{inside}. "
+        f"Normaliser: {data['normalizer']}."
     )
 
 
 def _notes(report: Report) -> Iterator[str]:
     data = report["data"]
-    if all(field["kind"] != "quaternion" for field in data["fields"]):
-        yield "No column is known to be an orientation, so every window counts as upright."
+    if subset := data["subset"]:
+        yield f"A window is {subset['name']} if {subset['meaning']} in its true states."
     if short := data["episodes_too_short"]:
         yield f"{short:,} episodes are shorter than a window, and count in one-step error only."
     for model in report["models"]:
@@ -111,28 +115,35 @@ def _with_interval(value: float, ends: Sequence[float]) -> str:
 
 
 def _error_table(report: Report, key: str, title: str) -> Table:
+    subsets = _subsets(report["data"])
     rows = [
         (
             model["name"],
             _with_interval(model[key]["mean"], model[key]["mean_interval"]),
             number(model[key]["median"]),
             f"{model[key]['diverged']:,} ({model[key]['diverged_share']:.2%})",
-            _with_interval(model[key]["upright_mean"], model[key]["upright_interval"]),
+            *(
+                _with_interval(model[key][f"{s}_mean"], model[key][f"{s}_interval"])
+                for s in subsets
+            ),
         )
         for model in report["models"]
     ]
-    return Table(title, ("model", "mean", "median", "diverged", "upright mean"), rows)
+    return Table(
+        title, ("model", "mean", "median", "diverged", *(f"{name} mean" for name in subsets)), rows
+    )
 
 
 def _ratio_table(report: Report) -> Table:
     order = [model["name"] for model in report["models"]]
-    keys = ("rollout", "rollout_upright", "one_step")
+    subsets = _subsets(report["data"])
+    keys = ("rollout", *(f"rollout_{name}" for name in subsets), "one_step")
     rows = [
         (pair["model"], pair["against"], *(_with_interval(*pair[key].values()) for key in keys))
         for pair in report["comparisons"]
         if order.index(pair["model"]) < order.index(pair["against"])
     ]
-    header = ("model", "against", "rollout, all", "rollout, upright", "one-step")
+    header = ("model", "against", "rollout", *(f"rollout, {name}" for name in subsets), "one-step")
     return Table("How many times lower the model's mean error is", header, rows)
 
 
@@ -154,14 +165,16 @@ def _range_table(report: Report) -> Table:
 
 
 def _field_table(report: Report) -> Table:
+    parts = ["all", *_subsets(report["data"])]
+
     def cell(model: Report, field: str) -> str:
         errors = model["rollout"]["by_field"][field]
-        return f"{number(errors['all'])} / {number(errors['upright'])}"
+        return " / ".join(number(errors[part]) for part in parts)
 
     models, fields = report["models"], [field["name"] for field in report["data"]["fields"]]
     rows = [(field, *(cell(model, field) for model in models)) for field in fields]
     header = ("state group", *(model["name"] for model in models))
-    return Table("Rollout NMSE: all windows / upright windows", header, rows)
+    return Table(f"Rollout NMSE: {' / '.join(parts)} windows", header, rows)
 
 
 def _physical_tables(report: Report) -> Iterator[Table]:

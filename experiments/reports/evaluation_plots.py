@@ -1,5 +1,6 @@
 """The plots of an evaluation report."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,9 @@ _COLUMNS_PER_PANEL = 4
 
 
 def horizon_plot(report: dict[str, Any]) -> Plot:
-    figure, axes = plot_grid(1, 2, 3.6, sharey=True)
-    for axis, key in zip(axes.flat, ("all", "upright"), strict=True):
+    parts = list(report["models"][0]["rollout"]["by_step"])
+    figure, axes = plot_grid(1, len(parts), 3.6, sharey=True)
+    for axis, key in zip(axes.flat, parts, strict=True):
         for model in report["models"]:
             errors = _drawable(model["rollout"]["by_step"][key])
             style = {"color": "0.5", "linestyle": ":"} if model["name"] == BASELINE else {}
@@ -29,13 +31,10 @@ def horizon_plot(report: dict[str, Any]) -> Plot:
 def history_plot(records: Sequence[dict[str, Any]]) -> Plot:
     figure, axes = plot_grid(1, 1)
     axis, steps = axes[0, 0], [record["step"] for record in records]
-    curves = {
-        "rollout_nmse": "rollout, all windows",
-        "rollout_upright_nmse": "rollout, upright windows",
-        "one_step_nmse": "one step",
-    }
-    for key, label in curves.items():
-        axis.plot(steps, _drawable([record[key] for record in records]), "o-", label=label)
+    keys = (key for key in records[-1] if re.fullmatch(r"(rollout|one_step)\w*_nmse", key))
+    for key in keys:
+        label = key.removesuffix("_nmse").replace("_", " ")
+        axis.plot(steps, _drawable([record.get(key) for record in records]), "o-", label=label)
     if best := [record["step"] for record in records if record["best"]]:
         axis.axvline(best[-1], color="0.5", linestyle=":", label="best")
     axis.set(xlabel="update", ylabel="validation NMSE")

@@ -4,6 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import get_opaque_trace_state
+
+from jaxwm.arrays import PyTree
+
+with jax.core.eval_context():
+    _NOT_TRACED = get_opaque_trace_state()
 
 
 def compiler_options(ynn: bool = True) -> dict[str, Any]:
@@ -16,6 +22,11 @@ def compiler_options(ynn: bool = True) -> dict[str, Any]:
     }
 
 
-def needs_ynn(model: Any) -> bool:
+def needs_ynn(model: PyTree) -> bool:
     """Eigen predicts up to 1.6 times as fast in float32, but it has no bfloat16 products."""
     return any(getattr(leaf, "dtype", None) == jnp.bfloat16 for leaf in jax.tree.leaves(model))
+
+
+def is_tracing() -> bool:
+    """Whether the caller's own `jit`, `grad` or `vmap` is at work. It needs plain JAX code."""
+    return bool(get_opaque_trace_state() != _NOT_TRACED)

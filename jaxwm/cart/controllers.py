@@ -1,4 +1,4 @@
-"""The planner and the feedback controller. Each sees the observed state and nothing else."""
+"""The planner and the feedback controller. Each sees what was observed and nothing else."""
 
 import functools
 from itertools import product
@@ -10,8 +10,16 @@ import numpy as np
 
 from jaxwm.backend.compiler import compiler_options
 from jaxwm.cart.declared import CORE_WORLDS, FORCES, STARTS
-from jaxwm.cart.world import FORCE_LIMIT, Controller, Decision, interval_cost, run_cases
+from jaxwm.cart.world import (
+    FORCE_LIMIT,
+    Controller,
+    Decision,
+    Remembering,
+    interval_cost,
+    run_cases,
+)
 from jaxwm.models.base import WorldModel
+from jaxwm.models.history import History
 from jaxwm.planning.beam import Expansion, beam_search
 
 _STARTS_PER_SEARCH = 1024  # their candidates stay in a core's cache
@@ -24,24 +32,33 @@ def planner(model: WorldModel, horizon: int, beam_width: int) -> Controller:
     with jax.enable_x64():
         on_device = jax.device_put(model)
 
-    def control(states: np.ndarray) -> Decision:
-        with jax.enable_x64():
-            return Decision(*np.asarray(_search_all(on_device, states, horizon, beam_width)).T)
+    resting = np.asarray(model.resting_actions)
 
-    return control
+    def decide(states: np.ndarray, forces: np.ndarray) -> Decision:
+        first = max(0, states.shape[1] - model.context)
+        history = History(states[:, first:], forces[:, first:, None]).filled(resting)
+        with jax.enable_x64():
+            return Decision(*np.asarray(_search_all(on_device, history, horizon, beam_width)).T)
+
+    return Remembering(decide)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=compiler_options())
-def _search_all(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:
-    count = len(states)
+def _search_all(model: WorldModel, history: History, horizon: int, width: int) -> jax.Array:
+    count = len(history.states)
     searches = -(-count // _STARTS_PER_SEARCH)
-    batches = jnp.pad(states, ((0, -count % searches), (0, 0))).reshape(searches, -1, 2)
-    results = jax.lax.map(lambda batch: _search(model, batch, horizon, width), batches)
+
+    def batched(rows: jax.Array) -> jax.Array:
+        rows = jnp.pad(rows, ((0, -count % searches), (0, 0), (0, 0)))
+        return rows.reshape(searches, len(rows) // searches, *rows.shape[1:])
+
+    batches = jax.tree.map(batched, history)
+    results: jax.Array = jax.lax.map(lambda batch: _search(model, batch, horizon, width), batches)
     return results.reshape(-1, 2)[:count]
 
 
-def _search(model: WorldModel, states: jax.Array, horizon: int, width: int) -> jax.Array:
-    """States [N, 2] -> [N, 2]: the first force of the best plan, and the model calls spent."""
+def _search(model: WorldModel, history: History, horizon: int, width: int) -> jax.Array:
+    """N histories -> [N, 2]: the first force of the best plan, and the model calls spent."""
     forces = jnp.array(FORCES)
 
     def expand(carry: Any, choice: jax.Array, key: jax.Array) -> Expansion:
@@ -51,7 +68,7 @@ def _search(model: WorldModel, states: jax.Array, horizon: int, width: int) -> j
         return Expansion(carry, interval_cost(x, v, forces[choice]))
 
     # Each node is the model's carry for a batch of one.
-    roots = jax.vmap(lambda state: model.start(state[None, None], jnp.zeros((1, 0, 1))))(states)
+    roots = jax.tree.map(lambda leaf: leaf[:, None], model.begin(history))
     plan = beam_search(expand, roots, choices=len(FORCES), depth=horizon, width=width)
     # With no finite prediction there is no force to stand behind, and the case fails.
     first = jnp.where(plan.cost < jnp.inf, forces[plan.choices[:, 0]], jnp.nan)

@@ -40,6 +40,16 @@ class Decision(NamedTuple):
 Controller = Callable[[np.ndarray], Any]  # observed states [N, 2] -> forces [N], or a Decision
 
 
+@dataclass(frozen=True)
+class Remembering:
+    """A controller that is shown the episode so far: states [N, C, 2] and forces [N, C - 1]."""
+
+    decide: Callable[[np.ndarray, np.ndarray], Decision]
+
+    def __call__(self, states: np.ndarray) -> Decision:
+        return self.decide(states[:, None], np.zeros((len(states), 0)))
+
+
 class Traces(NamedTuple):
     """N cases. A case stops at a force that cannot be executed, which is kept as its last."""
 
@@ -73,7 +83,10 @@ def run_cases(controller: Controller, starts: Any, world: World) -> Traces:
     states[:, 0] = now
     executed, calls = np.zeros((2, count), int)
     for interval in range(INTERVALS):
-        answer = controller(now.copy())  # a copy, so that it cannot move the cart by writing to it
+        if isinstance(controller, Remembering):
+            answer = controller.decide(states[:, : interval + 1], forces[:, :interval])
+        else:  # a copy, so that it cannot move the cart by writing to it
+            answer = controller(now.copy())
         decision = answer if isinstance(answer, Decision) else Decision(answer)
         asked, running = as_floats(decision.forces, (count,), "controller"), executed == interval
         forces[:, interval] = np.where(running, asked, np.nan)

@@ -11,7 +11,7 @@ RESAMPLES = 2000
 PUBLISHED_WINDOWS = 32
 
 
-def summarize(errors: np.ndarray, upright: np.ndarray) -> dict[str, Any]:
+def summarize(errors: np.ndarray) -> dict[str, Any]:
     """Figures for errors [W]. No window is dropped, so a mean may be infinite."""
     diverged = int((errors > DIVERGED_ABOVE).sum())
     return {
@@ -19,8 +19,12 @@ def summarize(errors: np.ndarray, upright: np.ndarray) -> dict[str, Any]:
         "median": float(np.median(errors)),
         "diverged": diverged,
         "diverged_share": diverged / len(errors),
-        "upright_mean": float(errors[upright].mean()) if upright.any() else math.nan,
     }
+
+
+def mean_of(errors: np.ndarray) -> float:
+    """NaN, and no warning, if there are none."""
+    return float(errors.mean()) if len(errors) else math.nan
 
 
 def resampled_means(errors: np.ndarray, episodes: np.ndarray) -> np.ndarray:

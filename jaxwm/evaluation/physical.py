@@ -1,21 +1,10 @@
-"""What the schema lets us say in physical terms: millimetres, degrees, and tipped bodies."""
+"""What the schema lets us say in physical terms: millimetres and degrees."""
 
 import numpy as np
 
 from jaxwm.data.schema import Field, Schema
 
-MAX_UPRIGHT_TILT = 0.146  # qx^2 + qy^2 at a tilt of 45 degrees
 UNITS = {"position": "mm", "angles": "deg", "heading": "deg", "quaternion": "deg"}
-
-
-def tipped_rows(states: np.ndarray, schema: Schema) -> np.ndarray:
-    """[N, S] -> [N]: whether any body with an orientation is tilted by 45 degrees or more."""
-    tipped = np.zeros(len(states), bool)
-    for field in schema.fields:
-        if field.kind == "quaternion":
-            tilt = np.square(states[:, schema.columns(field.name)][:, 1:3]).sum(axis=1)
-            tipped |= tilt >= MAX_UPRIGHT_TILT
-    return tipped
 
 
 def physical_errors(

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxwm.data.dataset import Dataset
-from jaxwm.evaluation.metrics import summarize
+from jaxwm.evaluation.metrics import mean_of, summarize
 from jaxwm.evaluation.scoring import HORIZON, Windows, score_windows
 from jaxwm.models.base import WorldModel
 from jaxwm.models.unchanged import Unchanged
@@ -19,9 +19,9 @@ ROLLOUT_WINDOWS = 4096
 Validator = Callable[[WorldModel], dict[str, Any]]
 
 
-def make_validator(datasets: Sequence[Dataset], mesh: Mesh) -> Validator:
+def make_validator(datasets: Sequence[Dataset], mesh: Mesh, context: int = 1) -> Validator:
     """Each dataset is scored with its own normaliser. Over several, a figure is their mean."""
-    validators = {dataset.name: _dataset_validator(dataset, mesh) for dataset in datasets}
+    validators = {dataset.name: _dataset_validator(dataset, mesh, context) for dataset in datasets}
 
     def validate(model: WorldModel) -> dict[str, Any]:
         parts = {name: validator(model) for name, validator in validators.items()}
@@ -29,16 +29,19 @@ def make_validator(datasets: Sequence[Dataset], mesh: Mesh) -> Validator:
         if not others:
             return first
         combine: dict[str, Any] = {"diverged_windows": sum, "windows": sum, "horizon": max}
-        merged = {key: combine.get(key, fmean)([part[key] for part in records]) for key in first}
+        shared = [key for key in first if all(key in part for part in others)]
+        merged = {key: combine.get(key, fmean)([part[key] for part in records]) for key in shared}
         return merged | {"environments": parts}
 
     return validate
 
 
-def _dataset_validator(dataset: Dataset, mesh: Mesh) -> Validator:
-    data, schema, normalizer = dataset.val, dataset.schema, dataset.train.state_normalizer
-    transitions = Windows.of(data, schema, 1)
-    windows = Windows.of(data, schema, HORIZON, ROLLOUT_WINDOWS)
+def _dataset_validator(dataset: Dataset, mesh: Mesh, context: int) -> Validator:
+    data, schema, normalizer = dataset.val, dataset.schema, dataset.normalizers[0]
+    transitions = Windows.of(data, schema, 1, context=context)
+    windows = Windows.of(
+        data, schema, HORIZON, ROLLOUT_WINDOWS, context=context, subset=dataset.subset
+    )
 
     def errors(model: WorldModel) -> tuple[float, np.ndarray]:
         one_step = score_windows(model, transitions, normalizer, mesh).by_window
@@ -47,13 +50,14 @@ def _dataset_validator(dataset: Dataset, mesh: Mesh) -> Validator:
     baseline = functools.cache(lambda: errors(Unchanged(data.sizes)))
 
     def validate(model: WorldModel) -> dict[str, Any]:
-        one_step, by_window = errors(model.for_data(dataset.name, data.sizes[0]))
-        rollout = summarize(by_window, windows.upright)
+        one_step, by_window = errors(model.for_data(dataset.name, schema))
+        rollout = summarize(by_window)
+        subsets = [dataset.subset.name] if dataset.subset else []
         return {
             "one_step_nmse": one_step,
             SELECT_BY: rollout["mean"],
             "rollout_median": rollout["median"],
-            "rollout_upright_nmse": rollout["upright_mean"],
+            **{f"rollout_{name}_nmse": mean_of(by_window[windows.inside]) for name in subsets},
             "diverged_windows": rollout["diverged"],
             "windows": len(by_window),
             "horizon": windows.horizon,

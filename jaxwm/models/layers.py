@@ -9,14 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxwm.arrays import PyTree
 from jaxwm.backend.products import product
 
+MAX_WIDTH = 8192  # of any layer
 OUTPUT = "output"  # a layer whose name ends so starts at zero
 
 
 def is_hidden(layer: str) -> bool:
     """Whether a layer of this name may use bfloat16. States themselves need every bit."""
     return not layer.endswith(("input", OUTPUT))
+
+
+def narrowed(tree: PyTree, chosen: Callable[[str], bool]) -> PyTree:
+    """`tree` with the kernel of each `chosen` layer, by name, in bfloat16."""
+
+    def cast(path: tuple[object, ...], leaf: jax.Array) -> jax.Array:
+        *_, layer, name = ("", *(str(getattr(key, "key", "")) for key in path))
+        return leaf.astype(jnp.bfloat16) if name == "kernel" and chosen(layer) else leaf
+
+    return jax.tree.map_with_path(cast, tree)
 
 
 def dense(width: int, name: str | None = None) -> nn.Dense:

@@ -1,14 +1,29 @@
 """A plain network of linear layers and SiLU, whose shape is read off its parameters."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxwm.models.layers import dense, silu
+from jaxwm.errors import check_counts
+from jaxwm.models.layers import MAX_WIDTH, dense, silu
 
+MAX_LAYERS = 16
 Params = dict[str, dict[str, Any]]  # "layer0", ... -> "kernel" [in, out] and "bias" [out]
+
+
+@dataclass(frozen=True)
+class MlpSizes:
+    """The widths of 1 to 16 hidden layers. Other values raise `InputError`."""
+
+    hidden: tuple[int, ...] = (256, 256, 256)
+
+    def __post_init__(self) -> None:
+        check_counts("a network", MAX_LAYERS, layers=len(self.hidden))
+        for width in self.hidden:
+            check_counts("a network", MAX_WIDTH, width=width)
 
 
 class Network(nn.Module):

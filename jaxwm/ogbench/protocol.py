@@ -55,7 +55,7 @@ def run_episodes(
             f"give a controller, 1 to {MAX_EPISODES:,} episodes per goal, and a seed from 0 up"
         )
     schema = cube_schema(task)
-    agent = replace(agent, model=agent.model.for_data(task.name, schema.sizes[0]))
+    agent = replace(agent, model=agent.model.for_data(task.name, schema))
     schema.check(agent.model.sizes, f"the world model for {task.name}")
     cases = [
         (name, goal, int(np.random.SeedSequence((seed, goal, index)).generate_state(1)[0]))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxwm.models.base import model_family
 from jaxwm.models.network import Params, apply_network
+from jaxwm.models.storage import ExportFormat
 
 FLOW_STEPS = 4
 
@@ -39,3 +40,6 @@ class Proposal:
 
         point, _ = jax.lax.scan(flow, noise, jnp.arange(FLOW_STEPS, dtype=jnp.float32) / FLOW_STEPS)
         return point.reshape(len(point), self.chunk, -1) * self.action_scale
+
+
+EXPORT = ExportFormat("jaxwm.proposal.export.v1", Proposal)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwm.backend.devices import whole_mesh
-from jaxwm.models.network import Params, init_params
+from jaxwm.models.network import MlpSizes, Params, init_params
 from jaxwm.models.rollout import window_noise
 from jaxwm.planning.proposal import Proposal, velocity
 from jaxwm.training.batches import Draws, random_sampler
@@ -26,8 +26,10 @@ class Demonstrations(NamedTuple):
 def proposal_job(train: Demonstrations, val: Demonstrations, recipe: Recipe, seed: int = 0) -> Job:
     [phase], (count, chunk, size) = recipe.phases, train.actions.shape
     scale = np.maximum(train.actions[:, 0].std(axis=0), 1e-3)
+    sizes = recipe.network or MlpSizes()
+    assert isinstance(sizes, MlpSizes)
     params = init_params(
-        seed, train.features.shape[1] + chunk * size + 1, chunk * size, recipe.hidden
+        seed, train.features.shape[1] + chunk * size + 1, chunk * size, sizes.hidden
     )
 
     def loss(params: Params, data: Demonstrations, draws: Draws) -> jax.Array:

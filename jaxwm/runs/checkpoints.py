@@ -1,5 +1,6 @@
 """Orbax checkpoints, each with a digest: orbax returns wrong numbers from a damaged file."""
 
+from jaxwm.arrays import Json, PyTree
 import errno
 import hashlib
 import json
@@ -17,45 +18,55 @@ import numpy as np
 from jaxwm.files import sha256, write_text
 
 KEEP = 2
+_PREFIX, _DIGITS = "step", 9
 _INDEX_BYTES = 2**20  # generous room for what orbax stores beside the arrays
 
 
-def save_checkpoint(folder: Path, step: int, arrays: Any, notes: dict[str, Any]) -> None:
-    """Store a tree of arrays and JSON `notes`, then drop all but the `KEEP` newest checkpoints."""
-    path = folder.resolve() / f"{step:09d}"
-    if path.exists():  # left by a save that was cut short, or found damaged
-        shutil.rmtree(path)
-    path.mkdir(parents=True)
+def save_checkpoint(folder: Path, step: int, arrays: PyTree, notes: Json) -> None:
+    """Store a tree of arrays and its `notes`. Orbax keeps the `KEEP` newest checkpoints."""
+    folder.mkdir(parents=True, exist_ok=True)
     arrays = jax.device_get(arrays)
     needed = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(arrays)) + _INDEX_BYTES
-    if shutil.disk_usage(path).free < needed:  # orbax would bury the message under tracebacks
+    if shutil.disk_usage(folder).free < needed:  # orbax would bury the message under tracebacks
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    _alone(_store, path / "arrays", arrays)
+    _alone(_store, folder.resolve(), step, arrays)
+    path = folder / f"{_PREFIX}_{step:0{_DIGITS}d}"
     write_text(path / "notes.json", json.dumps(notes))
     write_text(path / "digest", _digest(path))  # last: a checkpoint without it never existed
-    kept = [old for old in list_checkpoints(folder) if int(old.name) <= step][:KEEP]
-    for old in set(folder.glob("[0-9]*")) - set(kept):
-        shutil.rmtree(old)
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
-    """Completed checkpoints, newest first."""
-    return sorted((digest.parent for digest in folder.glob("[0-9]*/digest")), reverse=True)
+    """Completed checkpoints, newest first. Those of version 1 have no prefix, and are left be."""
+    paths = (digest.parent for digest in folder.glob(f"*{'[0-9]' * _DIGITS}/digest"))
+    return sorted(paths, key=lambda path: (path.name[-_DIGITS:], path.name), reverse=True)
 
 
 def is_intact(path: Path) -> bool:
     return (path / "digest").read_bytes() == _digest(path).encode()
 
 
-def load_checkpoint(path: Path) -> tuple[Any, dict[str, Any]]:
-    return _alone(_fetch, path.resolve() / "arrays"), json.loads((path / "notes.json").read_text())
+def load_checkpoint(path: Path) -> tuple[PyTree, Json]:
+    arrays = path if path.name.startswith(_PREFIX) else path / "arrays"
+    return _alone(_fetch, arrays.resolve()), json.loads((path / "notes.json").read_text())
 
 
-def _store(path: Path, arrays: Any) -> None:
+def _store(folder: Path, step: int, arrays: PyTree) -> None:
     from orbax.checkpoint import v1 as orbax  # slow to import, and evaluation never needs it
 
+    names = orbax.path.step.standard_name_format(
+        step_prefix=_PREFIX, step_format_fixed_length=_DIGITS
+    )
     try:
-        orbax.save(path, arrays)
+        with orbax.training.Checkpointer(
+            folder,
+            preservation_policy=orbax.training.preservation_policies.LatestN(KEEP),
+            step_name_format=names,
+            cleanup_tmp_directories=True,
+        ) as checkpointer:
+            # The run went on from before these, so they were cut short or found damaged.
+            for later in [each.step for each in checkpointer.checkpoints if each.step >= step]:
+                checkpointer.delete(later)
+            checkpointer.save(step, arrays, force=True)
     except ValueError as error:  # how its storage layer reports a failed write
         found = re.search(r"os_error_code='(\d+)'", str(error))
         raise OSError(os.strerror(int(found[1]) if found else errno.EIO)) from error

@@ -1,5 +1,6 @@
 """A run on disk: its settings, its log, its checkpoints and its exports."""
 
+from jaxwm.runs.upgrade import upgraded
 import json
 import os
 import signal
@@ -20,7 +21,7 @@ from jaxwm.progress import Progress
 from jaxwm.runs import checkpoints
 from jaxwm.training.loop import Job, Record, Snapshot, first_snapshot, run_job
 
-VERSION = 1
+VERSION = 2
 Which = Literal["best", "final"]
 Export = Callable[[Any, Path], None]  # (model, where to write it)
 _TREES = ("state", "latest", "best", "at_stage_start")
@@ -47,11 +48,13 @@ class RunFolder:
         return self.path / f"world_model_{which}.pt"
 
     def read(self) -> dict[str, Any]:
-        """`settings`, which identify the run, and the `metadata` that its exports carry."""
+        """Its `version`, the `settings` that identify it, and the `metadata` of its exports."""
         try:
             stored = json.loads(self.settings_file.read_bytes())
             if stored["version"] <= VERSION:
-                return {key: dict(stored[key]) for key in ("settings", "metadata")}
+                settings = upgraded(dict(stored["settings"]), stored["version"])
+                metadata = dict(stored["metadata"])
+                return {"version": stored["version"], "settings": settings, "metadata": metadata}
         except OSError:
             raise InputError(f"{self.path} is not a run folder: it has no settings.json") from None
         except (ValueError, KeyError, TypeError):
@@ -222,7 +225,7 @@ def _differences(stored: Any, asked: Any, name: str = "") -> Iterator[str]:
     if isinstance(stored, list) and isinstance(asked, list) and len(stored) == len(asked):
         stored, asked = dict(enumerate(stored)), dict(enumerate(asked))
     if isinstance(stored, dict) and isinstance(asked, dict):
-        for key in stored | asked:
+        for key in stored:  # what an older release did not record cannot have been chosen then
             yield from _differences(stored.get(key), asked.get(key), f"{name}.{key}".lstrip("."))
     elif stored != asked:
         yield f"{name} is {stored!r:.40} there and {asked!r:.40} here"

@@ -1,10 +1,10 @@
 """Train a model from start to end, in memory or in a run folder, and get it back from one."""
 
+from jaxwm.arrays import Json, PyTree
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,8 @@ from jaxwm.models.provenance import training_metadata
 from jaxwm.training.families import family_named
 from jaxwm.training.model_job import model_job
 from jaxwm.training.loop import Job, run_job
-from jaxwm.training.recipes import Recipe, RecipeName, recipe_for
+from jaxwm.training.recipes import Recipe, RecipeName
+from jaxwm.training.families import recipe_for
 from jaxwm.runs.folder import Export, RunFolder, described
 
 
@@ -27,21 +28,38 @@ def train(
     recipe: Recipe | RecipeName = "rollout",
     *,
     model: str = "mlp",
+    history: int | None = None,
     seed: int = 0,
     init: WorldModel | None = None,
     out: str | Path | None = None,
     export: Export = lambda model, path: None,
     progress: Progress = Progress(),
 ) -> WorldModel:
-    """Return the model with the lowest validation rollout error. Several datasets train jointly.
+    """Learn a world model.
 
-    With `out`, the run is kept in that folder and resumes from it; `export=bridge.save` adds
-    the best and final exports to it.
+    Args:
+        data: a dataset, or several for one joint model.
+        recipe: "rollout", "reference" or "quick", or a `Recipe` such as a changed `recipe_for`.
+        model: the family's name.
+        history: the most observed rows that the model may need; 1 means none before the present.
+        seed: for the first weights and the order of the batches.
+        init: a model to fine-tune.
+        out: a folder in which the run is kept, and from which it resumes.
+        export: `bridge.save` adds the best and the final export to that folder.
+        progress: is told what happens.
+
+    Returns:
+        The model with the lowest rollout error on the validation split.
+
+    Raises:
+        InputError: if a setting is unusable, `out` holds another run, or the loss is not finite.
     """
     datasets = [data] if isinstance(data, Dataset) else list(data)
     recipe = recipe_for(model, recipe) if isinstance(recipe, str) else recipe
-    job = model_job(datasets, recipe, model, seed=seed, init=init, progress=progress)
-    settings = run_settings(model, datasets, recipe, seed) | {"init": init and _digest(init)}
+    recipe = family_named(model).completed(recipe)
+    job = model_job(datasets, recipe, model, seed=seed, init=init, history=history, progress=progress)
+    settings = run_settings(model, datasets, recipe, seed) | {"history": history}
+    settings["init"] = init and _digest(init)
     metadata = training_metadata(datasets, recipe.name, seed, init)
     best: WorldModel = best_of(job, settings, metadata, out, export, progress)
     return best
@@ -49,7 +67,7 @@ def train(
 
 def run_settings(
     model: str, datasets: Sequence[Dataset], recipe: Recipe, seed: int
-) -> dict[str, Any]:
+) -> Json:
     """What has to be the same for a run to resume."""
     data = [dataset.summary() for dataset in datasets]
     return {"model": model, "recipe": asdict(recipe), "seed": seed, "data": data}
@@ -57,12 +75,12 @@ def run_settings(
 
 def best_of(
     job: Job,
-    settings: Mapping[str, Any],
-    metadata: dict[str, Any],
+    settings: Json,
+    metadata: Json,
     out: str | Path | None,
     export: Export,
     progress: Progress,
-) -> Any:
+) -> PyTree:
     """Run `job`, and return its best model with `metadata` and its scores attached."""
     if out is None:
         snapshot = run_job(job, progress=progress)
@@ -77,7 +95,7 @@ def best_of(
     return described(snapshot.best, metadata, snapshot.best_record)
 
 
-def model_from_run(run: RunFolder, which: str, progress: Progress = Progress()) -> Any:
+def model_from_run(run: RunFolder, which: str, progress: Progress = Progress()) -> WorldModel:
     """The "best" or the "latest" model in a run's newest intact checkpoint."""
     stored = run.read()
     settings, (leaves, notes) = stored["settings"], run.newest_checkpoint(progress)
@@ -88,6 +106,6 @@ def model_from_run(run: RunFolder, which: str, progress: Progress = Progress()) 
     return described(model, stored["metadata"], notes[f"{which}_record"] or {"step": notes["step"]})
 
 
-def _digest(model: Any) -> str:
+def _digest(model: PyTree) -> str:
     leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(model))
     return hashlib.sha256(b"".join(leaves)).hexdigest()[:16]

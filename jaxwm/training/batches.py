@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxwm.arrays import Array
 from jaxwm.training.update import Batches
 
 Sampler = Callable[[int, int], Batches]  # (first update, count) -> their batches
@@ -14,8 +15,8 @@ Sampler = Callable[[int, int], Batches]  # (first update, count) -> their batche
 class Draws(NamedTuple):
     """The examples of a batch."""
 
-    starts: Any  # the first row of each window
-    seeds: Any  # for the noise of a loss; fresh at every visit to a window
+    starts: Array  # the present row of each window
+    seeds: Array  # for the noise of a loss; fresh at every visit to a window
 
 
 def updates_per_epoch(windows: int, batch: int) -> int:

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwm.arrays import Array
 from jaxwm.backend.memory import shareable_copy
 from jaxwm.data.canonical import Environments
 from jaxwm.data.conditioning import Conditioning, fit_conditioning
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
+from jaxwm.models.base import WorldModel
+from jaxwm.models.history import History
 from jaxwm.models.rollout import cut_windows
 from jaxwm.training.recipes import Recipe
 from jaxwm.training.relabelling import Relabellings, relabel, relabellings
@@ -24,33 +27,50 @@ class Rows(NamedTuple):
     """What a loss is given. It stays on the device."""
 
     # Raw, so that the data is in memory only once.
-    states: Any  # [N, S]; the columns that a row's environment lacks mean nothing
-    actions: Any  # [N, A]
+    states: Array  # [N, S]; the columns that a row's environment lacks mean nothing
+    actions: Array  # [N, A]
     normalizer: Normalizer  # of a whole row
-    first_rows: Any  # [E] where each environment begins
-    masks: Any  # [E, S]
+    first_rows: Array  # [E] where each environment begins
+    masks: Array  # [E, S]
     conditioning: Conditioning | None
     relabellings: Relabellings | None
+    bounds: Array  # [episodes] the first row of each
+    resting: Array  # [C - 1, A] the model's `resting_actions`, which also tell its context
 
-    def environment_of(self, starts: jax.Array) -> jax.Array:
-        return (starts[:, None] >= self.first_rows[1:]).sum(axis=1)
+    def environment_of(self, starts: Array) -> jax.Array:
+        return jnp.sum(starts[:, None] >= self.first_rows[1:], axis=1)
 
-    def windows(self, starts: jax.Array, horizon: int) -> jax.Array:
-        """First rows [B] -> normalised rows [B, horizon + 1, S + A]."""
+    def for_model(self, model: WorldModel) -> "Rows":
+        """With windows that begin with the history which `model` wants."""
+        return self._replace(resting=np.asarray(model.resting_actions, np.float32))
+
+    def windows(self, starts: Array, horizon: int) -> jax.Array:
+        """Present rows [B] -> normalised rows [B, C + horizon, S + A].
+
+        A model of context C is given the first C, of which the last is the present.
+        """
         parts = [cut_windows(part, starts, horizon + 1) for part in (self.states, self.actions)]
+        if len(self.resting):
+            first = self.bounds[jnp.searchsorted(self.bounds, starts, side="right") - 1]
+            past = History.at(self.states, self.actions, starts, first, self.resting)
+            earlier = past.states[:, :-1], past.actions
+            parts = [jnp.concatenate(pair, axis=1) for pair in zip(earlier, parts, strict=True)]
         windows = self.normalizer.normalize(jnp.concatenate(parts, axis=2))
         return relabel(windows, starts, self.environment_of(starts), self.relabellings)
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """What a learner is given."""
+
     datasets: tuple[Dataset, ...]
     environments: Environments
     state_normalizer: Normalizer  # over the canonical columns
     action_normalizer: Normalizer
+    history: int | None = None  # the most observed rows that a model may need
 
     @classmethod
-    def of(cls, datasets: Sequence[Dataset]) -> Self:
+    def of(cls, datasets: Sequence[Dataset], history: int | None = None) -> Self:
         names, schemas = zip(*((data.name, data.schema) for data in datasets), strict=True)
         environments = Environments(names, schemas)
         states = np.full((len(datasets), 2, environments.masks.shape[1]), np.nan, np.float32)
@@ -60,7 +80,7 @@ class Corpus:
             actions.append(data.train.action_range)
         extremes = np.nanmin(states, axis=(0, 1)), np.nanmax(states, axis=(0, 1))
         normalizers = Normalizer.fit(np.stack(extremes)), Normalizer.fit(np.concatenate(actions))
-        return cls(tuple(datasets), environments, *normalizers)
+        return cls(tuple(datasets), environments, *normalizers, history)
 
     @property
     def normalizers(self) -> tuple[Normalizer, Normalizer]:
@@ -91,7 +111,10 @@ class Corpus:
             schema = environments.canonical
             conditioning = fit_conditioning(sample, steps, schema, self.state_normalizer)
         first_rows = self.first_rows[:-1]
-        return Rows(states, actions, whole, first_rows, environments.masks, conditioning, table)
+        pairs = zip(self.datasets, first_rows, strict=True)
+        bounds = np.concatenate([data.train.bounds[:-1] + first for data, first in pairs])
+        layout = first_rows, environments.masks, conditioning, table, bounds.astype(np.int32)
+        return Rows(states, actions, whole, *layout, resting=actions[:0])
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Evenly spaced normalised rows [n, S + A] and their steps [n, S]; NaN where absent."""

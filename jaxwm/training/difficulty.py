@@ -9,12 +9,10 @@ from jax.sharding import Mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
-from jaxwm.evaluation.physical import tipped_rows
 from jaxwm.evaluation.scoring import Windows, score_windows
 from jaxwm.models.base import WorldModel
 
 MAX_ERROR = 0.035  # root NMSE of a step; the cap keeps the unpredictable from taking over
-TIPPED_WEIGHT = 0.2  # a tipped body's heading is noise, which no amount of training removes
 _COPIES = 4  # table entries per window, on average
 
 
@@ -24,15 +22,16 @@ def row_errors(model: WorldModel, dataset: Dataset, mesh: Mesh) -> np.ndarray:
     Other columns, such as contact flags, are mostly wrong where nothing can be learned.
     """
     data, schema = dataset.train, dataset.schema
-    model = model.for_data(dataset.name, data.sizes[0]).for_sampling(passes=1)
+    model = model.for_data(dataset.name, schema).for_mean()
     poses = [field.kind in ("position", "heading", "quaternion") for field in schema.fields]
     counted = np.repeat(poses, [field.size for field in schema.fields]) | (not any(poses))
-    offset, scale = data.state_normalizer
+    offset, scale = dataset.normalizers[0]
     poses_only = Normalizer(offset, np.where(counted, scale, np.inf))
     steps = Windows.of(data, Schema.plain(*data.sizes), 1)
     errors = np.zeros(len(data.states))
     errors[steps.starts] = score_windows(model, steps, poses_only, mesh).by_window
-    errors[tipped_rows(data.states, schema)] = np.median(errors)
+    if dataset.subset:
+        errors[~dataset.subset.contains(data.states)] = np.median(errors)
     return np.sqrt(errors).clip(1e-9, MAX_ERROR)
 
 
@@ -42,7 +41,7 @@ def weighted_starts(windows: Windows, errors: np.ndarray | None, hard_share: flo
     About `hard_share` of the draws follow the row `errors` [N], and the rest are even. They follow
     the root of a window's error: any closer, and the model memorises the hardest windows.
     """
-    weights = np.where(windows.upright, 1, TIPPED_WEIGHT)
+    weights = np.where(windows.inside, 1, windows.subset.outside_weight if windows.subset else 1.0)
     if errors is not None:
         before = np.concatenate([[0], np.cumsum(errors)])
         hardness = np.sqrt(before[windows.starts + windows.horizon] - before[windows.starts])

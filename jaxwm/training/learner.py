@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from jaxwm.arrays import PyTree
 from jaxwm.models.base import WorldModel
 from jaxwm.training.corpus import Rows
 from jaxwm.training.recipes import Phase
@@ -12,9 +12,20 @@ from jaxwm.training.update import Loss
 
 @dataclass(frozen=True)
 class Learner:
-    params: Any
+    """A family's part in one run.
+
+    Args:
+        params: the first parameters.
+        data: from `corpus.rows(recipe)`. Its windows will hold the history that the model wants.
+        loss: gives each phase's `loss(params, data, draws)`, which returns [B].
+        to_model: makes the model from parameters that are on the host.
+        cpu_chunk: gives the number of a phase's windows whose gradient fits a core's cache.
+        members: if not 0, every parameter has a first axis of this many separate models.
+    """
+
+    params: PyTree
     data: Rows
-    loss: Callable[[Phase], Loss]  # its examples are `Draws`
-    to_model: Callable[[Any], WorldModel]  # from parameters that are on the host
-    cpu_chunk: Callable[[Phase], int]  # windows whose gradient fits a core's cache
-    members: int = 0  # if not 0, every parameter has a first axis of this many separate models
+    loss: Callable[[Phase], Loss]
+    to_model: Callable[[PyTree], WorldModel]
+    cpu_chunk: Callable[[Phase], int]
+    members: int = 0

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from jaxwm.arrays import Json, PyTree
 from jaxwm.backend.devices import in_any_process, replicate
 from jaxwm.errors import InputError
 from jaxwm.progress import Progress
@@ -20,14 +20,14 @@ from jaxwm.training.update import Loss, TrainState, Updates, make_updates
 
 UPDATES_PER_CALL = 100
 SECONDS_PER_CHECKPOINT = 60
-Record = dict[str, Any]  # one line of metrics.jsonl
+Record = Json  # one line of metrics.jsonl
 
 
 @dataclass(frozen=True)
 class Stage:
     updates: int
     # Given the model as the stage begins. The sampler counts updates from there.
-    sampler: Callable[[Any], Sampler]
+    sampler: Callable[[PyTree], Sampler]
     loss: Loss
     cpu_chunk: int  # examples whose gradient fits a core's cache
     validations: int
@@ -36,13 +36,13 @@ class Stage:
 
 @dataclass(frozen=True)
 class Job:
-    params: Any
-    data: Any  # a pytree that stays on the device and is handed to each loss
+    params: PyTree
+    data: PyTree  # a pytree that stays on the device and is handed to each loss
     stages: tuple[Stage, ...]
     optimizer: optax.GradientTransformation
     ema_decay: float
-    to_model: Callable[[Any], Any]  # EMA parameters -> what is validated and exported
-    validate: Callable[[Any], Record]
+    to_model: Callable[[PyTree], PyTree]  # EMA parameters -> what is validated and exported
+    validate: Callable[[PyTree], Record]
     select_by: str  # the validation figure whose lowest finite value is "best"
     mesh: Mesh
     validate_start: bool = False  # lets the starting weights stay best if nothing beats them
@@ -57,9 +57,9 @@ class Snapshot:
     """All that a run needs to go on, or to be exported."""
 
     state: TrainState
-    latest: Any  # the model at `step`
-    best: Any  # meaningless while `best_record` is None
-    at_stage_start: Any  # the model that the current stage's sampler was made from
+    latest: PyTree  # the model at `step`
+    best: PyTree  # meaningless while `best_record` is None
+    at_stage_start: PyTree  # the model that the current stage's sampler was made from
     step: int = 0
     seconds: float = 0.0
     latest_record: Record | None = None  # None unless `step` was validated

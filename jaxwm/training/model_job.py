@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxwm.backend.devices import whole_mesh
 from jaxwm.data.dataset import Dataset
-from jaxwm.errors import InputError
+from jaxwm.errors import InputError, check_counts
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
 from jaxwm.models.base import WorldModel
@@ -31,6 +31,8 @@ from jaxwm.training.loop import Job, Stage
 from jaxwm.training.optimizers import make_optimizer
 from jaxwm.training.recipes import Phase, Recipe
 
+MAX_HISTORY = 1000
+
 
 def model_job(
     datasets: Sequence[Dataset],
@@ -39,28 +41,38 @@ def model_job(
     *,
     seed: int = 0,
     init: WorldModel | None = None,
+    history: int | None = None,
     mesh: Mesh | None = None,
     progress: Progress = Progress(),
 ) -> Job:
+    """`train` explains the arguments."""
     if seed < 0:
         raise InputError(f"the seed must not be negative, and {seed} is")
-    corpus, mesh = Corpus.of(datasets), mesh or whole_mesh()
+    if history is not None:
+        check_counts("training", MAX_HISTORY, history=history)
+    recipe = family_named(family).completed(recipe)
+    corpus, mesh = Corpus.of(datasets, history), mesh or whole_mesh()
     recipe = recipe.for_data(corpus.transitions)
     if init is not None:
         recipe = recipe.for_fine_tuning()
     learner = family_named(family).learner(corpus, recipe, seed, init)
+    model = learner.to_model(learner.params)
+    if history is not None and model.context > history:
+        raise InputError(
+            f"this model needs {model.context} observed rows, and history is {history}"
+        )
     stages = tuple(
         _stage(corpus, learner, phase, (seed, index), mesh, progress)
         for index, phase in enumerate(recipe.phases)
     )
     return Job(
         params=learner.params,
-        data=learner.data,
+        data=learner.data.for_model(model),
         stages=stages,
         optimizer=make_optimizer(recipe, [stage.updates for stage in stages], learner.members),
         ema_decay=recipe.ema_decay,
         to_model=lambda params: learner.to_model(jax.device_get(params)),
-        validate=make_validator(corpus.datasets, mesh),
+        validate=make_validator(corpus.datasets, mesh, model.context),
         select_by=SELECT_BY,
         mesh=mesh,
         validate_start=init is not None,
@@ -85,7 +97,7 @@ def _stage(
         )
 
     def starts_of(data: Dataset, model: WorldModel) -> np.ndarray:
-        windows = Windows.of(data.train, data.schema, phase.horizon)
+        windows = Windows.of(data.train, data.schema, phase.horizon, subset=data.subset)
         if phase.epochs:
             return windows.starts
         errors = row_errors(model, data, mesh) if phase.hard_share else None

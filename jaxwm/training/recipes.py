@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
-from jaxwm.errors import InputError
+from jaxwm.errors import InputError, check_counts
 
 MAX_LENGTH = 1000
 _UPDATES_EXPONENT = 0.7
 MIN_UPDATES = 1000  # however small the data, fewer leave the network unfitted
 OptimizerName = Literal["adamw", "soap"]
-ModelName = Literal["mlp", "diffusion", "objects", "ensemble"]
 RecipeName = Literal["rollout", "reference", "quick"]
 # "mixed" keeps the thin first and last layers in float32, which folded conditioning needs.
 Products = Literal["float32", "bfloat16", "mixed"]
@@ -18,7 +17,7 @@ Products = Literal["float32", "bfloat16", "mixed"]
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training on windows of one length."""
+    """A stretch of training on windows of one length. Unusable values raise `InputError`."""
 
     horizon: int  # transitions in a window
     batch: int  # windows in an update
@@ -30,9 +29,24 @@ class Phase:
     hard_share: float = 0.0  # of the random draws that favour windows with a large error
     validations: int = 1  # evenly spaced, the last at the phase's end
 
+    def __post_init__(self) -> None:
+        check_counts(
+            "a phase", horizon=self.horizon, batch=self.batch, validations=self.validations
+        )
+        if not (
+            bool(self.updates) != bool(self.epochs) and 0 < self.updates + self.epochs < math.inf
+        ):
+            raise InputError("a phase needs a positive number of either updates or epochs")
+        if not (0 <= self.learning_rate < math.inf and 0 <= self.hard_share <= 1):
+            raise InputError(
+                "a phase needs a learning rate from 0 up, and a hard share from 0 to 1"
+            )
+
 
 @dataclass(frozen=True)
 class Recipe:
+    """How a model is trained. Unusable values raise `InputError`."""
+
     name: str
     phases: tuple[Phase, ...]
     optimizer: OptimizerName = "soap"
@@ -43,10 +57,23 @@ class Recipe:
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
     relabelled: bool = True  # also train with the schema's interchangeable bodies swapped
     robust_knee: float | None = 0.01  # a step's loss is sqrt(NMSE + knee^2), or its NMSE for None
-    hidden: tuple[int, ...] = (256, 256, 256)  # the widths of an MLP's layers
-    members: int = 5  # of an ensemble
+    network: object = None  # the family's sizes, such as `MlpSizes`; None for its default
     full_length_transitions: int = 0  # with less data than this, the phases shorten
     simulated_fraction: float = 1.0  # of a task's episodes, when they have to be simulated
+
+    def __post_init__(self) -> None:
+        needs = {
+            "a phase": len(self.phases) > 0,
+            f"an optimizer of {get_args(OptimizerName)}": self.optimizer in get_args(OptimizerName),
+            f"products of {get_args(Products)}": self.products in get_args(Products),
+            "a weight decay from 0 up": 0 <= self.weight_decay < math.inf,
+            "a clip norm above 0": self.clip_norm > 0,
+            "an EMA decay from 0 to below 1": 0 <= self.ema_decay < 1,
+            "a robust knee above 0, or None": self.robust_knee is None or self.robust_knee > 0,
+            "a simulated fraction above 0": self.simulated_fraction > 0,
+        }
+        if unmet := [need for need, met in needs.items() if not met]:
+            raise InputError(f"a recipe needs {unmet[0]}")
 
     def scaled(self, length: float) -> "Recipe":
         """The same recipe with `length` times the work: mostly in updates, partly in batch size."""
@@ -54,14 +81,18 @@ class Recipe:
             return self
         if not 0 < length <= MAX_LENGTH:
             raise InputError(f"the length must be above 0 and at most {MAX_LENGTH}, not {length}")
-        if any(phase.epochs for phase in self.phases):  # a protocol: only its epochs may change
+        if all(phase.epochs for phase in self.phases):  # a protocol: only its epochs may change
             return replace(
                 self, phases=tuple(replace(p, epochs=p.epochs * length) for p in self.phases)
             )
         # A short run needs many small updates more than it needs a few accurate ones.
         updates, batch = length**_UPDATES_EXPONENT, length ** (1 - _UPDATES_EXPONENT)
         phases = (
-            replace(p, updates=math.ceil(p.updates * updates), batch=math.ceil(p.batch * batch))
+            replace(p, epochs=p.epochs * length)
+            if p.epochs
+            else replace(
+                p, updates=math.ceil(p.updates * updates), batch=math.ceil(p.batch * batch)
+            )
             for p in self.phases
         )
         # The average must span the same share of the run, or it would keep the first weights.
@@ -69,10 +100,12 @@ class Recipe:
 
     def for_data(self, transitions: int) -> "Recipe":
         """Shorten the phases for a small dataset, which a full run would only memorise."""
-        if transitions >= self.full_length_transitions:
+        updates = sum(phase.updates for phase in self.phases)
+        # An epoch already shrinks with the data.
+        if transitions >= self.full_length_transitions or not updates:
             return self
         share = (transitions / self.full_length_transitions) ** 0.75
-        floor = (MIN_UPDATES / sum(p.updates for p in self.phases)) ** (1 / _UPDATES_EXPONENT)
+        floor = (MIN_UPDATES / updates) ** (1 / _UPDATES_EXPONENT)
         return self.scaled(min(1, max(share, floor)))
 
     def for_fine_tuning(self) -> "Recipe":
@@ -114,40 +147,9 @@ QUICK = Recipe(
     simulated_fraction=0.1,
 )
 
-# The larger networks cost several times as much per row, so their batches are smaller.
-DIFFUSION_ROLLOUT = replace(
-    ROLLOUT,
-    phases=(
-        Phase(2, 768, 1.5e-2, updates=2000),
-        Phase(12, 192, 8e-3, updates=15000, hard_share=0.5, validations=2),
-        Phase(40, 96, 1e-3, updates=1500, hard_share=0.5),
-    ),
-    weight_decay=0.03,
-)
-OBJECTS_ROLLOUT = replace(
-    ROLLOUT,
-    phases=(
-        Phase(1, 1024, 1.5e-2, updates=3000),
-        Phase(10, 192, 8e-3, updates=11000, hard_share=0.7, validations=2),
-        Phase(40, 96, 1e-3, updates=1200, hard_share=0.7),
-    ),
-    weight_decay=0.03,
-    full_length_transitions=500_000,
-    simulated_fraction=0.1,
-)
+# Larger networks cost several times as much per row, so their batches are smaller.
 LARGER_QUICK = replace(
     QUICK, phases=(Phase(2, 384, 1e-2, updates=500), Phase(8, 96, 6e-3, updates=1000))
 )
 
 RECIPES = {recipe.name: recipe for recipe in (ROLLOUT, REFERENCE, QUICK)}
-_OWN_RECIPES = {
-    "diffusion": {"rollout": DIFFUSION_ROLLOUT, "quick": LARGER_QUICK},
-    "objects": {"rollout": OBJECTS_ROLLOUT, "quick": LARGER_QUICK},
-}
-
-
-def recipe_for(model: str, name: str) -> Recipe:
-    """The recipe of that name, sized for a model family. `reference` is the same for all."""
-    if name not in RECIPES:
-        raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
-    return _OWN_RECIPES.get(model, {}).get(name, RECIPES[name])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwm.arrays import Array
 from jaxwm.data.canonical import Environments
 from jaxwm.data.normalizer import Normalizer
 
@@ -40,7 +41,7 @@ def relabellings(environments: Environments, normalizer: Normalizer) -> Relabell
 
 
 def relabel(
-    windows: jax.Array, starts: jax.Array, environments: jax.Array, table: Relabellings | None
+    windows: jax.Array, starts: Array, environments: jax.Array, table: Relabellings | None
 ) -> jax.Array:
     """[B, T, S + A] -> the same. Neighbouring windows overlap, and take turns at the labellings."""
     if table is None:

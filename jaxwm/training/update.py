@@ -1,7 +1,7 @@
 """Many optimiser updates in one compiled call, with the batch sharded over the mesh."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,31 +9,32 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxwm.arrays import PyTree
 from jaxwm.backend.devices import BATCH_AXIS, compile_sharded, on_cpu
 
 # (params, data, examples with leaves [B, ...]) -> the loss of each example, [B]
-Loss = Callable[[Any, Any, Any], jax.Array]
+Loss = Callable[[PyTree, PyTree, PyTree], jax.Array]
 
 
 class TrainState(NamedTuple):
-    params: Any
-    ema: Any
-    optimizer: Any
+    params: PyTree
+    ema: PyTree
+    optimizer: PyTree
 
 
 class Batches(NamedTuple):
     """The batches of K updates in a row."""
 
-    examples: Any  # leaves [K, B, ...], such as the first row of each window
-    weights: Any  # [K, B]; a batch's loss is the weighted sum, and padding has weight 0
+    examples: PyTree  # leaves [K, B, ...], such as the first row of each window
+    weights: np.ndarray  # [K, B]; a batch's loss is the weighted sum, and padding has weight 0
 
 
 class UpdateLog(NamedTuple):
-    loss: Any  # [K]
-    gradient_norm: Any  # [K], before clipping
+    loss: np.ndarray  # [K]
+    gradient_norm: np.ndarray  # [K], before clipping
 
 
-Updates = Callable[[TrainState, Any, Batches], tuple[TrainState, UpdateLog]]
+Updates = Callable[[TrainState, PyTree, Batches], tuple[TrainState, UpdateLog]]
 
 
 def make_updates(
@@ -50,18 +51,18 @@ def make_updates(
     A CPU takes gradients over `cpu_chunk` examples at a time, so that they stay in its cache.
     """
 
-    def gradient(params: Any, data: Any, batch: Batches) -> tuple[jax.Array, Any]:
-        def weighted_loss(params: Any, chunk: Batches) -> jax.Array:
+    def gradient(params: PyTree, data: PyTree, batch: Batches) -> tuple[jax.Array, PyTree]:
+        def weighted_loss(params: PyTree, chunk: Batches) -> jax.Array:
             return jnp.sum(loss(params, data, chunk.examples) * chunk.weights)
 
-        def add_chunk(total: Any, chunk: Batches) -> tuple[Any, None]:
+        def add_chunk(total: PyTree, chunk: Batches) -> tuple[PyTree, None]:
             return optax.tree.add(total, jax.value_and_grad(weighted_loss)(params, chunk)), None
 
         zero = (jnp.zeros(()), optax.tree.zeros_like(params))
         return jax.lax.psum(jax.lax.scan(add_chunk, zero, batch)[0], BATCH_AXIS)
 
-    def run(state: TrainState, data: Any, batches: Batches, count: jax.Array) -> Any:
-        def update(index: jax.Array, carry: Any) -> Any:
+    def run(state: TrainState, data: PyTree, batches: Batches, count: jax.Array) -> PyTree:
+        def update(index: jax.Array, carry: PyTree) -> PyTree:
             state, log = carry
             batch = jax.tree.map(lambda leaf: leaf[index], batches)
             value, gradients = gradient(state.params, data, batch)
@@ -77,11 +78,11 @@ def make_updates(
     in_specs = (whole, whole, PartitionSpec(None, BATCH_AXIS), whole)
     compiled = compile_sharded(run, mesh, in_specs, whole)
 
-    def updates(state: TrainState, data: Any, batches: Batches) -> tuple[TrainState, UpdateLog]:
+    def updates(state: TrainState, data: PyTree, batches: Batches) -> tuple[TrainState, UpdateLog]:
         count, size = batches.weights.shape
         chunks = mesh.size * (-(-size // (mesh.size * cpu_chunk)) if on_cpu(mesh) else 1)
 
-        def lay_out(leaf: np.ndarray, mode: Any) -> np.ndarray:
+        def lay_out(leaf: np.ndarray, mode: Literal["edge", "constant"]) -> np.ndarray:
             """[K, B, ...] -> [capacity, chunks, examples, ...]."""
             padding = [(0, capacity - count), (0, -size % chunks)] + [(0, 0)] * (leaf.ndim - 2)
             return np.pad(leaf, padding, mode).reshape(capacity, chunks, -1, *leaf.shape[2:])

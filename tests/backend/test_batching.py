@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from jaxwm.backend import batching
+from jaxwm.models import base
 from jaxwm.models.rollout import window_noise
 from tests import toys
-from tests.families.test_contract import RandomWalk
 
 
 def test_any_batch_size_gives_the_plain_result_from_few_programs(monkeypatch):
     monkeypatch.setattr(batching, "_CPU_CHUNK", 16)
     monkeypatch.setattr(batching, "_SHARED_FROM_STEPS", 1)
-    model, traced = RandomWalk(jnp.float32(0.1)), []
+    model, traced = toys.RandomWalk(jnp.float32(0.1)), []
     state, actions = toys.random_inputs(model, batch=150, steps=2)
     expected = np.asarray(model.predict(state, actions, window_noise(5, jnp.arange(150), 2, (3,))))
-    monkeypatch.setattr(batching, "window_noise", lambda *a: traced.append(a) or window_noise(*a))
+    monkeypatch.setattr(base, "window_noise", lambda *a: traced.append(a) or window_noise(*a))
     for count in range(1, 151):
         found = model.rollout(state[:count], actions[:count], seed=5)
         np.testing.assert_allclose(found, expected[:count], atol=1e-6)

@@ -1,10 +1,10 @@
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import bridge
 from jaxwm.data.schema import Field, Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
@@ -13,6 +13,8 @@ from jaxwm.evaluation.physical import physical_errors
 from jaxwm.evaluation.report import EvaluationData, evaluate
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.files import to_json
+from jaxwm.ogbench.cube.layout import cube_schema, subset_for
+from jaxwm.ogbench.tasks import TASKS
 from tests import toys
 
 
@@ -66,8 +68,8 @@ def test_diverged_windows_are_counted_and_the_json_stays_strict(report):
     trained, _, wild, _ = json.loads(to_json(report), parse_constant=pytest.fail)["models"]
     assert (wild["rollout"]["mean"], wild["rollout"]["diverged"]) == (None, 555)
     assert trained["rollout"]["diverged"] == 0 and trained["rollout"]["mean"] > 0
-    figures = summarize(np.array([0.1, 0.3, 1.0, 1.5, np.inf]), np.arange(5) < 2)
-    assert list(figures.values()) == [math.inf, 1.0, 2, 0.4, 0.2]
+    figures = summarize(np.array([0.1, 0.3, 1.0, 1.5, np.inf]))
+    assert list(figures.values()) == [math.inf, 1.0, 2, 0.4]
 
 
 def test_ratios_lie_inside_their_intervals(report):
@@ -101,13 +103,20 @@ def test_a_model_of_another_width_is_refused(data):
         evaluate({"wide": toys.random_mlp(9)}, data)
 
 
-def test_upright_windows_come_from_the_schema_and_the_true_tilt():
-    states = np.tile(np.float32([1, 0, 0, 0]), (8, 1))
-    states[[2, 5], 1] = np.sin(np.radians([44, 46]) / 2)
-    data = Trajectories(states, states[:, :1], np.array([0, 8]))
-    schema = Schema((Field("body", 4, "quaternion"),), 1)
-    assert Windows.of(data, schema, 2).upright.tolist() == [True] * 3 + [False] * 3
-    assert Windows.of(data, replace(schema, fields=(Field("body", 4),)), 2).upright.all()
+def test_only_cubes_have_upright_windows_and_they_come_from_the_true_tilt():
+    states, schema = np.zeros((8, 37), np.float32), cube_schema(TASKS["cube-double"])
+    states[[2, 5], [23, 33]] = np.sin(np.radians([44, 46]) / 2)
+    data = Trajectories(states, states[:, :5], np.array([0, 8]))
+    windows = Windows.of(data, schema, 2, subset=subset_for(schema))
+    assert windows.inside.tolist() == [True] * 3 + [False] * 3
+    assert subset_for(Schema((Field("body", 4, "quaternion"),), 1)) is None
+
+
+def test_a_puzzle_is_not_taken_for_four_cubes_because_of_its_width():
+    rows = np.random.default_rng(0).normal(size=(9, 60)).astype(np.float32)
+    puzzle = EvaluationData.of(Trajectories(rows[:, :55], rows[:, 55:], np.array([0, 9])))
+    with pytest.raises(InputError, match="does not name the robot and the bodies"):
+        evaluate(bridge.load(bridge.pretrained("cube-objects")), puzzle)
 
 
 def test_millimetres_and_degrees():

@@ -1,126 +1,52 @@
-"""What every model family must do."""
+"""The contract suite, over the table of families and over a family that is added to it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import chex
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import bridge
-from bridge.convert import FORMATS
 from jaxwm.errors import InputError
 from jaxwm.families.mlp.model import MlpModel
-from jaxwm.models.base import Prediction, WorldModel, model_family
 from jaxwm.models.rollout import window_noise
 from jaxwm.models.unchanged import Unchanged
+from jaxwm.training.families import FAMILIES
 from tests import toys
+from tests.families import contract, lagged
 
 
-@model_family
-@dataclass(frozen=True, eq=False)
-class RandomWalk(WorldModel):
-    """A family with noise, uncertainty and a carry of its own, to keep the interface honest."""
-
-    spread: jax.Array
-    sizes = (3, 1)
-    noise_shape = (3,)
-
-    def start(self, states, actions):
-        return {"at": states[:, -1], "steps": jnp.zeros(len(states))}
-
-    def step(self, carry, action, noise):
-        carry = {"at": carry["at"] + action + self.spread * noise, "steps": carry["steps"] + 1}
-        return carry, Prediction(carry["at"], uncertainty=carry["steps"])
+@pytest.mark.parametrize("rule", contract.SUITE)
+@pytest.mark.parametrize("family", list(FAMILIES))
+def test_every_family(family, rule):
+    contract.check(family, rule)
 
 
-FAMILIES = {
-    "mlp": toys.random_mlp(),
-    "ensemble": toys.random_ensemble(),
-    "diffusion": toys.random_diffusion().for_sampling(passes=3),
-    "objects": toys.random_objects(),
-    "unchanged": Unchanged((3, 1)),
-    "random walk": RandomWalk(jnp.float32(0.1)),
-}
+@pytest.mark.parametrize("rule", contract.INTERFACE)
+@pytest.mark.parametrize("model", [Unchanged((3, 1)), toys.RandomWalk(np.float32(0.1))])
+def test_models_that_are_not_trained(model, rule):
+    rule(model)
 
 
-@pytest.fixture(params=FAMILIES)
-def model(request):
-    return FAMILIES[request.param]
+@pytest.mark.parametrize("rule", contract.SUITE)
+def test_a_family_needs_one_line_in_the_table_and_a_torch_twin(monkeypatch, rule):
+    monkeypatch.setitem(FAMILIES, "lagged", "tests.families.lagged")
+    monkeypatch.setitem(bridge.torch_models.TWINS, lagged.LABEL, lagged.Twin)
+    contract.check("lagged", rule)
 
 
-def inputs(model):
-    return *toys.random_inputs(model), window_noise(0, jnp.arange(4), 7, model.noise_shape)
+def test_a_family_without_an_export_fails_the_suite(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "lagged", replace(lagged.FAMILY, exports=()))
+    with pytest.raises(InputError, match="no export format"):
+        for rule in contract.SUITE:
+            contract.check("lagged", rule)
 
 
-@pytest.mark.parametrize(("batch", "steps"), [(1, 1), (4, 7), (2, 0)])
-def test_shapes(model, batch, steps):
-    states = model.rollout(*toys.random_inputs(model, batch, steps))
-    chex.assert_shape(states, (batch, steps, model.sizes[0]))
-    chex.assert_type(states, jnp.float32)
-
-
-def test_the_scan_equals_a_python_loop(model):
-    state, actions, noise = inputs(model)
-    carry, states = model.start(state[:, None], actions[:, :0]), []
-    for step in range(7):
-        carry, prediction = model.step(carry, actions[:, step], noise[:, step])
-        states.append(prediction.state)
-    chex.assert_trees_all_close(model.rollout(state, actions), jnp.stack(states, 1), atol=1e-5)
-
-
-def test_jit_equals_eager(model):
-    state, actions, noise = inputs(model)
-    with jax.disable_jit():
-        eager = model.rollout(state, actions[:, :2], noise[:, :2])
-    chex.assert_trees_all_close(model.rollout(state, actions, noise)[:, :2], eager, atol=1e-5)
-
-
-def test_new_parameters_and_metadata_do_not_retrace(model):
-    chex.clear_trace_counter()
-    predict = jax.jit(chex.assert_max_traces(lambda model, *rest: model.predict(*rest), n=1))
-    predict(model, *inputs(model))
-    other = replace(jax.tree.map(lambda leaf: leaf * 2, model), metadata={"step": 5})
-    expected = other.rollout(*inputs(model))
-    chex.assert_trees_all_close(predict(other, *inputs(model)), expected, atol=1e-5)
-
-
-def test_a_beam_can_gather_the_carry(model):
-    state, actions, noise = inputs(model)
-    chosen = np.array([3, 3, 0])
-    carry = jax.tree.map(lambda leaf: leaf[chosen], model.start(state[:, None], actions[:, :0]))
-    gathered = model.unroll(carry, actions[chosen], noise[chosen]).state
-    chex.assert_trees_all_close(gathered, model.rollout(state, actions, noise)[chosen], atol=1e-5)
-
-
-def test_later_actions_cannot_change_earlier_predictions(model):
-    state, actions, noise = inputs(model)
-    other = np.concatenate([actions[:, :4], -actions[:, 4:]], axis=1)
-    chex.assert_trees_all_equal(*(model.rollout(state, a, noise)[:, :4] for a in (actions, other)))
-
-
-def test_the_export_round_trips_and_torch_agrees(model):
-    if type(model) not in FORMATS:
-        with pytest.raises(InputError, match="no export format"):
-            bridge.save(model, "model.pt")
-        return
-    bridge.save(model, "model.pt")
-    chex.assert_trees_all_equal(bridge.load("model.pt"), model)
-    state, actions = toys.random_inputs(model, steps=22)
-    noise = np.array(window_noise(0, jnp.arange(4), 20, model.noise_shape))
-    context = np.stack([state * 0.9, state * 1.1, state], axis=1)
-    with torch.no_grad():
-        theirs = bridge.load_torch("model.pt").rollout(context, actions, noise)
-    np.testing.assert_allclose(theirs, model.rollout(context, actions, noise), atol=1e-4)
-
-
-def test_wrong_shapes_get_a_clear_error(model):
-    state, actions, _ = inputs(model)
-    for bad in [(state[:, :1], actions), (state, actions[0]), (state[:2], actions)]:
-        with pytest.raises(InputError, match="rollout needs"):
-            model.rollout(*bad)
+def test_an_mlp_of_another_depth_has_a_label_of_its_own():
+    model = toys.random_mlp(hidden=(8, 9))
+    contract.the_export_round_trips_and_torch_agrees(model)
+    assert bridge.to_payload(model)["checkpoint_format"] == "jaxwm.mlp.export.v1"
 
 
 def test_noise_belongs_to_the_window_not_to_its_place_in_a_batch():
@@ -132,7 +58,7 @@ def test_noise_belongs_to_the_window_not_to_its_place_in_a_batch():
 
 
 def test_an_untrained_mlp_predicts_no_change():
-    mlp = FAMILIES["mlp"]
+    mlp = toys.random_mlp()
     state, actions = toys.random_inputs(mlp)
     states = MlpModel.untrained(mlp.state_normalizer, mlp.action_normalizer).rollout(state, actions)
     np.testing.assert_allclose(states, np.repeat(state[:, None], 7, 1), atol=1e-6)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -125,4 +123,4 @@ def test_bad_sampling_settings_are_refused():
     with pytest.raises(InputError, match=r"needs noise \[4, 7, 3\]"):
         MODEL.rollout(STATE, ACTIONS, NOISE[:, :2])
     with pytest.raises(InputError, match="differs between"):
-        Environments(("a", "b"), (OTHER, replace(OTHER, fields=(Field("wheel", 2),)))).masks  # noqa: B018
+        Environments(("a", "b"), (OTHER, Schema((Field("wheel", 2),), 1))).masks  # noqa: B018

@@ -2,29 +2,22 @@
 
 from dataclasses import replace
 
-import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.schema import Field, Offset, Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.families.diffusion import learner as diffusion
-from jaxwm.models.rollout import scan_steps
+from jaxwm.families.diffusion.network import Architecture
+from jaxwm.models.network import MlpSizes
 from jaxwm.runs.train import train
 from jaxwm.training.batches import Draws
-from jaxwm.training.late_gradients import scan_with_late_gradients
 from jaxwm.training.model_job import model_job
 from jaxwm.training.recipes import Phase, Recipe
 from tests import toys
 
-
-@pytest.fixture(autouse=True)
-def small_transformer(monkeypatch):
-    shape = diffusion.Architecture(width=16, layers=1, hidden=16, window=2, denoiser_width=32)
-    monkeypatch.setattr(diffusion, "Architecture", lambda: shape)
+SMALL = Architecture(width=16, layers=1, hidden=16, window=2, denoiser_width=32)
 
 
 def pairs(before, actions, after):
@@ -33,34 +26,20 @@ def pairs(before, actions, after):
     return Trajectories(states, np.float32(actions).repeat(2, 0), 2 * np.arange(len(before) + 1))
 
 
-def test_late_gradients_equal_autodiff():
-    model = toys.random_objects()
-    state, actions = toys.random_inputs(model)
-
-    def loss(scan, params):
-        def step(state, action, _):
-            return (replace(model, params=params).advance(state, action, jnp.ones((4, 3))),) * 2
-
-        return jnp.square(scan(step, state, actions, None)[1]).mean()
-
-    def late(*arguments):
-        return scan_with_late_gradients(*arguments, "float32")
-
-    gradient = jax.jit(jax.grad(loss, 1), static_argnums=0)
-    expected = gradient(scan_steps, model.params)
-    chex.assert_trees_all_close(gradient(late, model.params), expected, rtol=1e-3, atol=1e-7)
-
-
 def test_samples_find_both_outcomes_where_the_mlp_averages_them():
     generator = np.random.default_rng(0)
     before, actions = generator.uniform(-0.2, 0.2, (2, 4000, 1))
     data = pairs(before, actions, before + generator.choice([-1, 1], before.shape))
     coin = Dataset("coin", "user", Schema.plain(1, 1), data, data.slice_episodes(0, 50))
     recipe = Recipe("coin", (Phase(1, 256, 1e-2, updates=1000),), ema_decay=0.9, robust_knee=None)
-    recipe = replace(recipe, hidden=(8, 8, 8))
+    recipe = replace(recipe, network=MlpSizes((8, 8, 8)))
     start, still = np.zeros((1, 1)), np.zeros((1, 1, 1))
     assert abs(train(coin, recipe).rollout(start, still).item()) < 0.2
-    samples = train(coin, recipe, model="diffusion").sample(start, still, 400).states
+    samples = (
+        train(coin, replace(recipe, network=SMALL), model="diffusion")
+        .sample(start, still, 400)
+        .states
+    )
     assert np.mean(abs(samples - 1) < 0.4) > 0.3 and np.mean(abs(samples + 1) < 0.4) > 0.3
     assert np.mean(abs(samples) < 0.4) < 0.18  # a normal of the same variance has 0.31 there
 
@@ -68,7 +47,7 @@ def test_samples_find_both_outcomes_where_the_mlp_averages_them():
 def test_a_joint_model_ignores_absent_dimensions_and_is_chosen_on_the_mean(dataset):
     parts = (replace(part, states=part.states[:, :2]) for part in (dataset.train, dataset.val))
     bare = Dataset("bare", "user", Schema(toys.SCHEMA.fields[:2], 1), *parts)
-    job = model_job([dataset, bare], toys.TINY, "diffusion")
+    job = model_job([dataset, bare], replace(toys.TINY, network=SMALL), "diffusion")
     params, first = toys.shaken(job.params, 0.1), job.data.first_rows[1]
     draws = Draws(np.array([3, first + 3, first + 9]), np.arange(3))
     littered = job.data.states.copy()

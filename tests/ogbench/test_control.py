@@ -13,6 +13,7 @@ import pytest
 import bridge
 from experiments import control
 from jaxwm.loading import load_arrays
+from jaxwm.models.network import MlpSizes
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.controllers import Agent, Controller, rule_choice
 from jaxwm.ogbench.cube.demonstrations import PROPOSAL, find_moves, train_proposal
@@ -101,7 +102,9 @@ def test_moves_are_found_in_play_data_and_a_proposal_learns_them():
         assert places[begin:end, cube, 2].max() > 1 and places[rest, cube, 2] < 0.65
 
     phase = replace(PROPOSAL.phases[0], batch=64, updates=300)
-    recipe = replace(PROPOSAL, phases=(phase,), hidden=(128,), optimizer="adamw", ema_decay=0.9)
+    recipe = replace(
+        PROPOSAL, phases=(phase,), network=MlpSizes((128,)), optimizer="adamw", ema_decay=0.9
+    )
     train_proposal(load_arrays(episode, episode), recipe, out=Path("run"), export=bridge.save)
     proposal = bridge.load_proposal("run/world_model_best.pt")
     assert proposal.metadata["metrics"]["action_nmse"] < 0.8

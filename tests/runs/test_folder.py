@@ -105,13 +105,13 @@ def test_a_run_logs_every_step_keeps_two_checkpoints_and_picks_a_finite_best(unb
     assert [line["step"] for line in lines if line["kind"] == "train"] == list(range(1, 31))
     assert [line["score"] for line in lines if "score" in line] == [None, 1, 3, None, 2]
     assert [json.loads(text)[0] for text in exports] == [10, 30]
-    assert sorted(int(path.name) for path in (unbroken[0] / "checkpoints").iterdir()) == [20, 30]
+    assert sorted(int(path.name[5:]) for path in (unbroken[0] / "checkpoints").iterdir()) == [20, 30]
 
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_resuming_gives_the_same_weights_log_and_best(unbroken, interrupted, damaged):
     if damaged:
-        damage(interrupted / "checkpoints" / "000000015")
+        damage(interrupted / "checkpoints" / "step_000000015")
     chex.assert_trees_all_equal(train(interrupted).state, unbroken[1].state)
     assert contents(interrupted) == contents(unbroken[0])
 
@@ -142,7 +142,7 @@ def test_other_settings_other_programs_and_other_processes_are_refused(unbroken,
 
 
 def test_a_newer_folder_is_refused(tmp_path):
-    (tmp_path / "settings.json").write_text('{"version": 2}')
+    (tmp_path / "settings.json").write_text('{"version": 3}')
     with pytest.raises(InputError, match="newer jaxwm"):
         train(tmp_path)
 

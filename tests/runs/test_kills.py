@@ -16,11 +16,12 @@ KILLS = int(os.environ.get("JAXWM_TEST_KILLS", "2"))
 PROGRAM = f"""
 import sys
 from experiments import train
+from jaxwm.models.network import MlpSizes
 from jaxwm.training.recipes import RECIPES, Phase, Recipe
 
 stage = dict(updates={300 * KILLS}, validations={KILLS})
 phases = Phase(1, 8, 1e-3, **stage), Phase(1, 8, 1e-3, hard_share=0.5, **stage)
-RECIPES["quick"] = Recipe("short", phases, hidden=(8, 8, 8))
+RECIPES["quick"] = Recipe("short", phases, network=MlpSizes((8, 8, 8)))
 train.main(["--data", "data.npz", "--recipe", "quick", "--out", sys.argv[1]])
 """
 

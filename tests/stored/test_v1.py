@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import chex
@@ -13,6 +14,7 @@ import bridge
 import jaxwm
 from experiments import export
 from jaxwm.cart.lab import Lab
+from jaxwm.models.network import MlpSizes
 from jaxwm.training.recipes import Phase, Recipe
 
 FAMILIES = ("mlp", "ensemble", "diffusion", "objects")
@@ -21,8 +23,7 @@ RECIPE = Recipe(
     (Phase(1, 16, 3e-3, updates=10), Phase(4, 8, 1e-3, updates=12, hard_share=0.5, validations=2)),
     ema_decay=0.5,
     products="float32",
-    hidden=(8, 8, 8),
-    members=2,
+    network=MlpSizes((8, 8, 8)),
 )
 
 
@@ -89,3 +90,14 @@ def test_a_lab_project_keeps_its_exposure_and_its_conclusion():
     project = Lab("lab.json").project
     assert [result.group for result in project.results] == ["development", "reserved"]
     assert project.first_reserved and project.conclusion == "Feedback is enough here."
+
+
+def test_a_run_whose_sizes_were_no_part_of_its_recipe_resumes():
+    stored = bridge.load("diffusion.pt")
+    schema = stored.environments.schemas[0]
+    dataset = jaxwm.load_arrays(dict(np.load("log.npz")), name="log", schema=schema)
+    recipe, out = replace(RECIPE, network=stored.architecture), "unfinished-diffusion"
+    with pytest.raises(jaxwm.InputError, match=r"network\.width is 8 there and 128 here"):
+        jaxwm.train(dataset, replace(recipe, network=None), model="diffusion", out=out)
+    model = jaxwm.train(dataset, recipe, model="diffusion", out=out)
+    chex.assert_trees_all_close(model, stored, atol=1e-3)

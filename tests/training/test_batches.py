@@ -11,6 +11,7 @@ from jaxwm.data.dataset import Dataset
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.evaluation.scoring import Windows
+from jaxwm.ogbench.cube.layout import UPRIGHT
 from jaxwm.training.batches import epoch_sampler, random_sampler
 from jaxwm.training.difficulty import weighted_starts
 from jaxwm.training.model_job import model_job
@@ -53,7 +54,7 @@ def test_the_rollout_recipe_shortens_for_small_data_only():
 
 def test_hard_windows_are_drawn_more_often_and_tipped_ones_less():
     data = toys.pendulum(1, rows=401)
-    windows = replace(Windows.of(data, toys.SCHEMA, 1), upright=np.arange(400) < 300)
+    windows = replace(Windows.of(data, toys.SCHEMA, 1), inside=np.arange(400) < 300, subset=UPRIGHT)
     errors = np.where(np.arange(401) // 100 == 1, 1.0, 0.01)
     easy, hard, also_easy, tipped = np.bincount(weighted_starts(windows, errors, 0.5) // 100)
     assert hard / easy == pytest.approx(13.25 / 4.25, 0.05) and also_easy == pytest.approx(

@@ -18,11 +18,12 @@ from tests import toys
 PROGRAM = """
 import sys
 from experiments import train
+from jaxwm.models.network import MlpSizes
 from jaxwm.progress import Progress
 from jaxwm.training.recipes import RECIPES, Phase, Recipe
 
 phases = (Phase(3, 7, 1e-3, updates=20, validations=2),)
-RECIPES["quick"] = Recipe("short", phases, "adamw", products="float32", hidden=(8, 8, 8))
+RECIPES["quick"] = Recipe("short", phases, "adamw", products="float32", network=MlpSizes((8, 8, 8)))
 if "STOP" in sys.argv:
     import experiments.reports.terminal
     sys.argv.remove("STOP")

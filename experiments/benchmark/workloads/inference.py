@@ -50,7 +50,7 @@ def _roller(contender: str, name: str) -> Any:
         return make_rollout(_payload(name), contender)
     model = bridge.from_payload(_payload(name))
     model = model.with_bfloat16() if "bfloat16" in contender else model
-    return lambda *inputs: model.rollout(*inputs).block_until_ready()
+    return lambda *inputs: np.asarray(model.rollout(*inputs))
 
 
 def _rollout(contender: str, name: str, batch: int, steps: int, repeats: int) -> Round:

@@ -58,6 +58,7 @@ def _cubes(contender: str) -> Round:
     """One decision for four cubes that are to change places."""
     import jax
 
+    from jaxwm.models.history import History
     from jaxwm.ogbench.cube import scene
     from jaxwm.ogbench.cube.search import Search, best_choice
     from jaxwm.ogbench.simulator import make_environment
@@ -69,7 +70,8 @@ def _cubes(contender: str) -> Round:
         )
     model = bridge.load(bridge.pretrained("cube-objects"))
     proposal = bridge.load_proposal(bridge.pretrained("cube-proposal"))
-    inputs = np.float32(state), np.float32(scene.positions(info["goal"])), jax.random.key(0)
+    history = History.of(np.array([state], np.float32), model.sizes[1])
+    inputs = history, np.float32(scene.positions(info["goal"])), jax.random.key(0)
     return lambda: int(best_choice(Search(), model, proposal, *inputs)[0])
 
 

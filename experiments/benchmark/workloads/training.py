@@ -16,7 +16,7 @@ from experiments.benchmark.workloads.base import (
 from jaxwm.data.schema import Schema
 from jaxwm.ogbench.cube.layout import cube_schema
 from jaxwm.ogbench.tasks import TASKS
-from jaxwm.training.recipes import recipe_for
+from jaxwm.training.families import recipe_for
 
 _SINGLE, _QUADRUPLE = (cube_schema(TASKS[name]) for name in ("cube-single", "cube-quadruple"))
 _TEN_TIMES = "jaxwm bfloat16, ten times the rows"
@@ -27,12 +27,14 @@ def _updates(
 ) -> Round:
     """Updates of the recipe's longest phase, always from the first weights. Gives their losses."""
     from jaxwm.backend.devices import replicate
+    from jaxwm.models.network import MlpSizes
     from jaxwm.training.loop import first_snapshot, stage_updates
     from jaxwm.training.model_job import model_job
 
     recipe = recipe_for(family, name)
     phase = replace(max(recipe.phases, key=lambda phase: phase.updates), hard_share=0)
-    recipe = replace(recipe, phases=(phase,), hidden=(width,) * 3, full_length_transitions=0)
+    network = MlpSizes((width,) * 3) if family == "mlp" else None
+    recipe = replace(recipe, phases=(phase,), network=network, full_length_transitions=0)
     if "float32" in contender:
         recipe = replace(recipe, products="float32")
     copies = 10 if contender == _TEN_TIMES else 1

@@ -10,12 +10,11 @@ from jaxwm.families.diffusion.model import DiffusionModel
 from jaxwm.families.diffusion.network import Architecture, Cache, mixing
 from jaxwm.families.diffusion.tokens import Params, Past, Tokens, init_params
 from jaxwm.models.base import WorldModel
-from jaxwm.models.rollout import window_noise
+from jaxwm.models.rollout import scan_steps, window_noise
 from jaxwm.training.batches import Draws
 from jaxwm.training.corpus import Corpus, Rows
-from jaxwm.training.late_gradients import scan_with_late_gradients
 from jaxwm.training.learner import Learner
-from jaxwm.training.losses import robust
+from jaxwm.training.losses import robust, with_products
 from jaxwm.training.recipes import Phase, Recipe
 from jaxwm.training.update import Loss
 
@@ -27,7 +26,8 @@ MAX_RESIDUAL = 6.0  # in spreads; the denoiser does not learn from rarer surpris
 def diffusion_learner(
     corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel | None
 ) -> Learner:
-    environments, shape = corpus.environments, Architecture()
+    environments, shape = corpus.environments, recipe.network
+    assert isinstance(shape, Architecture)
     if init is None:
         data = corpus.rows(recipe)
         conditioning = data.conditioning or Conditioning.identity(*environments.canonical.sizes)
@@ -78,7 +78,9 @@ def forcing_loss(recipe: Recipe, phase: Phase, shape: Architecture) -> Loss:
         mask = data.masks[environment][:, None]
         assert data.conditioning is not None
         which = jax.nn.one_hot(environment, count)[:, None]
-        tokens = Tokens(shape, params, data.conditioning, mask, which)
+        tokens = Tokens(
+            shape, with_products(params, recipe.products), data.conditioning, mask, which
+        )
 
         noise = window_noise(0, draws.seeds, phase.horizon, (size + 3,))
         noise, uniform = noise[..., :size], jax.scipy.special.ndtr(noise[..., size:])
@@ -99,8 +101,8 @@ def forcing_loss(recipe: Recipe, phase: Phase, shape: Architecture) -> Loss:
 
         start = Past(windows[:, 0, :size], jnp.zeros((batch, 1)), Cache.empty(shape, batch))
         truth = jnp.where(mask, windows[:, 1:, :size], 0)
-        _, (means, spreads, misses) = scan_with_late_gradients(
-            step, start, windows[:, :-1, size:], (truth, noise, levels), recipe.products
+        _, (means, spreads, misses) = scan_steps(
+            step, start, windows[:, :-1, size:], (truth, noise, levels)
         )
 
         def over_columns(values: jax.Array) -> jax.Array:

@@ -10,15 +10,16 @@ import numpy as np
 from jaxwm.data.canonical import Environments
 from jaxwm.data.conditioning import Conditioning
 from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.schema import Schema
 from jaxwm.families.diffusion.network import Architecture, Cache
 from jaxwm.families.diffusion.sampling import Sampling, sample_together, sample_token
 from jaxwm.families.diffusion.tokens import Params, Past, Tokens
-from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
+from jaxwm.models.base import Carry, NormalizedModel, Origin, Prediction, model_family
 
 
 @model_family
 @dataclass(frozen=True, eq=False)
-class DiffusionModel(WorldModel):
+class DiffusionModel(NormalizedModel):
     """The carry is the newest token and the key/value cache. All arrays are canonical."""
 
     params: Params
@@ -49,7 +50,24 @@ class DiffusionModel(WorldModel):
         return replace(self, environment=self.environments.names[index])
 
     def for_sampling(self, **settings: Any) -> Self:
+        """With other `passes`, `schedule` or `stabilization`; see `Sampling`."""
         return replace(self, sampling=replace(self.sampling, **settings))
+
+    def for_data(self, name: str, schema: Schema) -> Self:
+        known = name if name in self.environments.names else None
+        return self.for_environment(known, schema.sizes[0])
+
+    def for_mean(self) -> Self:
+        return self.for_sampling(passes=1)
+
+    def for_rollout(self, state_size: int, num_steps: int | None, environment: str | None) -> Self:
+        model = self.for_environment(environment, state_size)
+        return model if num_steps is None else model.for_sampling(passes=num_steps)
+
+    def centred(self) -> tuple[Origin | None, Self]:
+        origin, model = super().centred()
+        columns = self.environments.columns(self._index)
+        return origin and origin._replace(state=origin.state[columns]), model
 
     def start(self, states: jax.Array, actions: jax.Array) -> Carry:
         shape, (batch, count, _) = self.architecture, states.shape

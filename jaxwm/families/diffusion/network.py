@@ -14,13 +14,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxwm.models.layers import GatedLayer, dense, rms_norm, silu
+from jaxwm.errors import check_counts
+from jaxwm.models.layers import MAX_WIDTH, GatedLayer, dense, rms_norm, silu
 
 LOG_SPREAD_RANGE = (-9.0, 3.0)  # in units of a column's gain
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The transformer's sizes. Any that is not a positive whole number raises `InputError`."""
+
     width: int = 128
     layers: int = 2
     hidden: int = 192  # of each gated layer
@@ -28,6 +31,9 @@ class Architecture:
     head_size: int = 16
     window: int = 8  # tokens that one attends to, itself included
     denoiser_width: int = 64
+
+    def __post_init__(self) -> None:
+        check_counts("the transformer", MAX_WIDTH, **vars(self))
 
 
 class Cache(NamedTuple):

@@ -1,5 +1,6 @@
 """Train several MLPs side by side."""
 
+from dataclasses import dataclass
 from operator import itemgetter
 
 import jax
@@ -10,7 +11,7 @@ from jaxwm.errors import InputError
 from jaxwm.families.ensemble.model import Ensemble
 from jaxwm.families.mlp.learner import first_params, mlp_learner
 from jaxwm.models.base import WorldModel
-from jaxwm.models.network import Params
+from jaxwm.models.network import MlpSizes, Params
 from jaxwm.training.batches import Draws
 from jaxwm.training.corpus import Corpus, Rows
 from jaxwm.training.learner import Learner
@@ -20,11 +21,22 @@ from jaxwm.training.update import Loss
 MAX_MEMBERS = 64
 
 
+@dataclass(frozen=True)
+class EnsembleSizes(MlpSizes):
+    """The number of MLPs, from 2 to 64, and the widths of each."""
+
+    members: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.members not in range(2, MAX_MEMBERS + 1):
+            raise InputError(f"an ensemble has 2 to {MAX_MEMBERS} members, not {self.members}")
+
+
 def ensemble_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel | None) -> Learner:
-    """`recipe.members` MLPs in one vectorised run, each with its own first weights and batches."""
-    count = recipe.members
-    if not 2 <= count <= MAX_MEMBERS:
-        raise InputError(f"an ensemble has 2 to {MAX_MEMBERS} members, not {count}")
+    """All members in one vectorised run, each with its own first weights and batches."""
+    assert isinstance(recipe.network, EnsembleSizes)
+    count = recipe.network.members
     if init is not None and not (isinstance(init, Ensemble) and len(init.members) == count):
         raise InputError(f"only an ensemble of {count} members can be fine-tuned as one")
     starts = [None] * count if init is None else init.members

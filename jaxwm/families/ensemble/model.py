@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxwm.arrays import namespace
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.errors import InputError
 from jaxwm.families.mlp.model import MlpModel, advance
-from jaxwm.models.base import Carry, Prediction, Samples, WorldModel, model_family
+from jaxwm.models.base import Carry, NormalizedModel, Prediction, Samples, WorldModel, model_family
 from jaxwm.models.network import Params, hidden_layers, layers_of
 
 
 @model_family
 @dataclass(frozen=True, eq=False)
-class Ensemble(WorldModel):
+class Ensemble(NormalizedModel):
     """Each member follows its own path, and the prediction is their mean.
 
     The carry is their normalised states, [B, K, S]. A prediction's `uncertainty` is their
@@ -31,7 +32,11 @@ class Ensemble(WorldModel):
 
     @classmethod
     def of(cls, members: Sequence[WorldModel]) -> Self:
-        """Join MLPs that were trained on the same data, such as exported members."""
+        """Join MLPs that were trained on the same data, such as exported members.
+
+        Raises:
+            InputError: unless there are two or more, with the same widths and normalisers.
+        """
         mlps = [member for member in members if isinstance(member, MlpModel)]
         if len(mlps) < max(2, len(members)):
             raise InputError("an ensemble needs two or more members, all of them MLPs")
@@ -57,10 +62,6 @@ class Ensemble(WorldModel):
             for index in range(self._count)
         ]
 
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return len(self.state_normalizer.scale), len(self.action_normalizer.scale)
-
     def start(self, states: jax.Array, actions: jax.Array) -> Carry:
         return self.state_normalizer.normalize(states[:, -1:]).repeat(self._count, axis=1)
 
@@ -75,7 +76,7 @@ class Ensemble(WorldModel):
     ) -> Samples:
         """One rollout per member, however many `samples` are asked for."""
         paths = [member.rollout(state, actions, **options) for member in self.members]
-        return Samples.of(jnp.stack(paths, axis=1))
+        return Samples.of(namespace(*paths).stack(paths, axis=1))
 
     def _is_hidden(self, layer: str) -> bool:
         return layer in hidden_layers(self.params)

@@ -7,7 +7,7 @@ from jaxwm.families.mlp.folding import fold, renormalize, unfold
 from jaxwm.families.mlp.loss import window_loss
 from jaxwm.families.mlp.model import MlpModel
 from jaxwm.models.base import WorldModel
-from jaxwm.models.network import Params, init_params
+from jaxwm.models.network import MlpSizes, Params, init_params
 from jaxwm.training.corpus import Corpus, Rows
 from jaxwm.training.learner import Learner
 from jaxwm.training.recipes import Phase, Recipe
@@ -38,7 +38,8 @@ def first_params(
     schema = corpus.environments.canonical
     if init is None:
         features = len(data.conditioning.shift) if data.conditioning else sum(schema.sizes)
-        return init_params(seed, features, schema.sizes[0], recipe.hidden)
+        assert isinstance(recipe.network, MlpSizes)
+        return init_params(seed, features, schema.sizes[0], recipe.network.hidden)
     if not isinstance(init, MlpModel):
         raise InputError("only an MLP can be fine-tuned as an MLP")
     schema.check(init.sizes, "the model to fine-tune")

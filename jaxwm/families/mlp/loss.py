@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxwm.arrays import Array
 from jaxwm.families.mlp.backprop import unroll
 from jaxwm.families.mlp.folding import fold
 from jaxwm.models.network import Params, layers_of
@@ -38,7 +39,7 @@ def window_loss(recipe: Recipe, phase: Phase) -> Loss:
         singles = (rows.reshape(-1, 1, rows.shape[-1]) for rows in (before, after))
         return chain_loss(params, *singles).reshape(len(before), -1).mean(axis=1)
 
-    def range_loss(params: Params, rows: jax.Array, size: int, starts: jax.Array) -> jax.Array:
+    def range_loss(params: Params, rows: jax.Array, size: int, starts: Array) -> jax.Array:
         """Rows [B, K, S + A] -> [B]: how far a step from a badly disturbed state strays outwards.
 
         The data says nothing about such states, and left alone they can run off to infinity.

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
+from jaxwm.models.base import Carry, NormalizedModel, Prediction, WorldModel, model_family
 from jaxwm.models.network import (
+    MlpSizes,
     Params,
     apply_network,
     hidden_layers,
@@ -16,8 +17,6 @@ from jaxwm.models.network import (
     layers_of,
     params_of,
 )
-
-HIDDEN_SIZES = (256, 256, 256)
 
 
 def advance(params: Params, state: jax.Array, action: jax.Array) -> jax.Array:
@@ -39,7 +38,7 @@ def _widen_output(params: Params) -> Params:
 
 @model_family
 @dataclass(frozen=True, eq=False)
-class MlpModel(WorldModel):
+class MlpModel(NormalizedModel):
     """The carry is the normalised state, [B, S]."""
 
     params: Params
@@ -52,16 +51,12 @@ class MlpModel(WorldModel):
         state_normalizer: Normalizer,
         action_normalizer: Normalizer,
         seed: int = 0,
-        hidden: tuple[int, ...] = HIDDEN_SIZES,
+        hidden: tuple[int, ...] = MlpSizes.hidden,
     ) -> Self:
         """A model that predicts no change."""
         state_size, action_size = len(state_normalizer.scale), len(action_normalizer.scale)
         params = init_params(seed, state_size + action_size, state_size, hidden)
         return cls(params, state_normalizer, action_normalizer)
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return len(self.state_normalizer.scale), len(self.action_normalizer.scale)
 
     def _is_hidden(self, layer: str) -> bool:
         return layer in hidden_layers(self.params)

@@ -13,11 +13,11 @@ from jaxwm.data.schema import Schema
 from jaxwm.errors import InputError
 from jaxwm.families.objects.model import BodyLayout, ObjectModel, Widths, init_params
 from jaxwm.models.base import WorldModel
+from jaxwm.models.rollout import scan_steps
 from jaxwm.training.batches import Draws
 from jaxwm.training.corpus import Corpus, Rows
-from jaxwm.training.late_gradients import scan_with_late_gradients
 from jaxwm.training.learner import Learner
-from jaxwm.training.losses import robust
+from jaxwm.training.losses import robust, with_products
 from jaxwm.training.recipes import Phase, Recipe
 from jaxwm.training.update import Loss
 
@@ -30,8 +30,9 @@ def objects_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel 
     # The network is the same for every ordering of the bodies, and does its own conditioning.
     data = corpus.rows(replace(recipe, relabelled=False, conditioned=False))
     if init is None:
-        statistics = _statistics(corpus, layout)
-        model = ObjectModel(init_params(seed, layout, Widths()), *statistics, layout, count)
+        statistics, widths = _statistics(corpus, layout), recipe.network
+        assert isinstance(widths, Widths)
+        model = ObjectModel(init_params(seed, layout, widths), *statistics, layout, count, widths)
     elif not isinstance(init, ObjectModel) or init.layout != layout:
         raise InputError("only an objects model of the same robot and bodies can be fine-tuned")
     else:
@@ -83,16 +84,15 @@ def _loss(corpus: Corpus, model: ObjectModel, recipe: Recipe, phase: Phase) -> L
     def loss(params: Any, data: Rows, draws: Draws) -> jax.Array:
         windows = data.normalizer.denormalize(data.windows(draws.starts, phase.horizon))
         mask = data.masks[data.environment_of(draws.starts)].astype(jnp.float32)
-        present, trained = model.layout.split(mask)[1][..., 0], replace(model, params=params)
+        present = model.layout.split(mask)[1][..., 0]
+        trained = replace(model, params=with_products(params, recipe.products))
 
         def step(state: jax.Array, action: jax.Array, truth: jax.Array) -> tuple[Any, Any]:
             state = trained.advance(state, action, present)
             return state if phase.unrolled else truth, state
 
         truth = windows[:, 1:, :size]
-        _, predicted = scan_with_late_gradients(
-            step, windows[:, 0, :size], windows[:, :-1, size:], truth, recipe.products
-        )
+        _, predicted = scan_steps(step, windows[:, 0, :size], windows[:, :-1, size:], truth)
         errors = robust(jnp.square((predicted - truth) / scale) @ averaging, recipe.robust_knee)
         counted = (mask @ averaging) * weights
         return (errors.mean(axis=1) * counted).sum(axis=1) / counted.sum(axis=1)

@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
-from jaxwm.errors import InputError
+from jaxwm.errors import InputError, check_counts
 from jaxwm.models.base import Carry, Prediction, WorldModel, model_family
-from jaxwm.models.layers import GatedLayer, dense, draw_params, rms_norm, silu
+from jaxwm.models.layers import MAX_WIDTH, GatedLayer, dense, draw_params, rms_norm, silu
 
 REACH = 2.5  # in contact distances; influence falls as exp(-(distance / reach)^2)
 MAX_INPUT = 10.0  # in standard deviations; it bounds each step, so no rollout can blow up
@@ -63,9 +63,14 @@ def _width(schema: Schema, name: str) -> int:
 
 @dataclass(frozen=True)
 class Widths:
+    """Of the layers. Any that is not a positive whole number raises `InputError`."""
+
     robot: int = 128
     body: int = 96
     pair: int = 48
+
+    def __post_init__(self) -> None:
+        check_counts("the objects model", MAX_WIDTH, **vars(self))
 
 
 class Network(nn.Module):
@@ -154,6 +159,15 @@ class ObjectModel(WorldModel):
     def for_environment(self, name: str | None, state_size: int) -> Self:
         count, rest = divmod(state_size - self.layout.robot_size, self.layout.body_size)
         return self if rest or count < 1 else replace(self, bodies=count)
+
+    def for_data(self, name: str, schema: Schema) -> Self:
+        """Only the schema can say that columns are bodies: a puzzle has the width of four cubes."""
+        if not schema.interchangeable or BodyLayout.of(schema) != self.layout:
+            raise InputError(
+                f"the schema of {name} does not name the robot and the bodies that this objects "
+                "model knows; if the data is from a cube task, name the task"
+            )
+        return super().for_data(name, schema)
 
     def start(self, states: jax.Array, actions: jax.Array) -> Carry:
         return states[:, -1]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwm.models.base import WorldModel
+from jaxwm.models.history import History
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.moves import after_stride, next_actions
 from jaxwm.ogbench.cube.search import Search, best_choice, move_of
@@ -49,10 +50,18 @@ class Controller:
             "nothing": lambda: repeat(np.zeros(agent.model.sizes[1])),
         }
         self._actions = policies[name]()
+        self._last: np.ndarray | None = None
 
     def act(self, observation: np.ndarray) -> np.ndarray:
         self._state = np.asarray(observation, np.float32)
-        return np.asarray(next(self._actions), np.float32)
+        if self._last is None:
+            model = self._agent.model
+            history = History.of(self._state[None], model.sizes[1])
+            self._history = history.filled(np.asarray(model.resting_actions))
+        else:
+            self._history = self._history.after(self._last[None, None], self._state[None, None])
+        self._last = np.asarray(next(self._actions), np.float32)
+        return self._last
 
     def _moves(self, choose: Callable[[np.ndarray], int]) -> Iterator[np.ndarray]:
         while True:
@@ -67,7 +76,7 @@ class Controller:
 
     def _searched(self, places: np.ndarray) -> int:
         agent, key = self._agent, jax.random.key(self._seed())
-        inputs = agent.search, agent.model, agent.proposal, self._state, self._goals, key
+        inputs = agent.search, agent.model, agent.proposal, self._history, self._goals, key
         choice, calls = best_choice(*inputs)
         self.model_calls += int(calls)
         return int(choice)

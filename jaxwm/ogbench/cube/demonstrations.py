@@ -10,6 +10,7 @@ import numpy as np
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
+from jaxwm.models.network import MlpSizes
 from jaxwm.models.provenance import training_metadata
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.moves import CHUNK, HOLDING, Move, features
@@ -20,7 +21,9 @@ from jaxwm.runs.folder import Export
 from jaxwm.runs.train import best_of, run_settings
 from jaxwm.training.recipes import Phase, Recipe
 
-PROPOSAL = Recipe("proposal", (Phase(CHUNK, 1024, 5e-3, updates=12000, validations=2),))
+PROPOSAL = Recipe(
+    "proposal", (Phase(CHUNK, 1024, 5e-3, updates=12000, validations=2),), network=MlpSizes()
+)
 _LIFT = 0.5  # a carried cube rises at least this far
 _APPROACH = 32  # steps before the grasp that belong to the move; earlier, the arm just wanders
 _RETREAT = 5  # steps after the release that do

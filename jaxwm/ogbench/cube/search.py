@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxwm.backend.compiler import compiler_options
 from jaxwm.models.base import WorldModel
+from jaxwm.models.history import History
 from jaxwm.models.rollout import scan_steps
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.moves import STRIDE, Move, after_stride, next_actions
@@ -28,25 +29,30 @@ class Search:
 
 
 def imagine(
-    model: WorldModel, proposal: Proposal, states: jax.Array, moves: Move, key: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Run the proposal inside the model from [B, S] -> the last states, and the steps taken."""
-    nothing = jnp.zeros((len(states), 0, model.sizes[1]), jnp.float32)
+    model: WorldModel, proposal: Proposal, history: History, moves: Move, key: jax.Array
+) -> tuple[History, jax.Array]:
+    """Run the proposal inside the model from B histories -> those at the end, and the steps."""
+    count = len(history.states)
 
     def stride(loop: Any) -> Any:
-        carry, states, moves, over, key = loop
+        carry, history, moves, over, key = loop
         key, action_key, noise_key = jax.random.split(key, 3)
-        actions = next_actions(proposal, states, moves, action_key)
-        noise = jax.random.normal(noise_key, (len(states), STRIDE, *model.noise_shape), jnp.float32)
+        actions = next_actions(proposal, history.states[:, -1], moves, action_key)
+        noise = jax.random.normal(noise_key, (count, STRIDE, *model.noise_shape), jnp.float32)
         carry, prediction = scan_steps(model.step, carry, actions, noise)
-        reached = prediction.state[:, -1]
-        later, ended = jax.vmap(after_stride)(reached, moves)
+        later, ended = jax.vmap(after_stride)(prediction.state[:, -1], moves)
         moves = later._replace(steps=jnp.where(over, moves.steps, later.steps))
-        return carry, jnp.where(over[:, None], states, reached), moves, over | ended, key
+        reached = history.after(actions, prediction.state)
+        history = jax.tree.map(functools.partial(jnp.where, over[:, None, None]), history, reached)
+        return carry, history, moves, over | ended, key
 
-    start = model.start(states[:, None], nothing), states, moves, jnp.zeros(len(states), bool), key
-    _, states, moves, _, _ = jax.lax.while_loop(lambda loop: ~loop[3].all(), stride, start)
-    return states, moves.steps
+    start = model.begin(history), history, moves, jnp.zeros(count, bool), key
+    _, history, moves, _, _ = jax.lax.while_loop(lambda loop: ~loop[3].all(), stride, start)
+    return history, moves.steps
+
+
+def _stood_up(history: History) -> History:
+    return history._replace(states=jax.vmap(jax.vmap(scene.stood_up))(jnp.asarray(history.states)))
 
 
 def move_of(state: jax.Array, goals: jax.Array, choice: Any) -> Move:
@@ -61,11 +67,11 @@ def best_choice(
     search: Search,
     model: WorldModel,
     proposal: Proposal,
-    state: jax.Array,
+    history: History,
     goals: jax.Array,
     key: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """State [S] and goals [N, 3] -> the first choice of the best plan, and the model calls."""
+    """One history and goals [N, 3] -> the first choice of the best plan, and the model calls."""
 
     def disorder(states: jax.Array, places: jax.Array = goals) -> jax.Array:
         """[..., S] -> [...] about the number of cubes that are not in their `places` [N, 3]."""
@@ -73,12 +79,14 @@ def best_choice(
         shares = (gaps - search.placed) / (search.misplaced - search.placed)
         return jnp.nan_to_num(shares, nan=1).clip(0, 1).sum(axis=-1)
 
-    def expand(state: jax.Array, choice: jax.Array, key: jax.Array) -> Expansion:
-        start = state, (move := move_of(state, goals, choice))
-        states, moves = jax.tree.map(
+    def expand(node: History, choice: jax.Array, key: jax.Array) -> Expansion:
+        state = jnp.asarray(node.states[-1])
+        start = node, (move := move_of(state, goals, choice))
+        histories, moves = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (search.samples, *x.shape)), start
         )
-        ends, steps = imagine(model, proposal, states, moves, key)
+        histories, steps = imagine(model, proposal, histories, moves, key)
+        ends = jnp.asarray(histories.states[:, -1])
         left = disorder(ends)
         # What follows a collision is the least sure of all predictions, so no plan may count on it.
         intended = scene.positions(state).at[move.cube].set(move.target)
@@ -86,11 +94,13 @@ def best_choice(
         # A solved scene stays so at no cost. Ending the path there would let one lucky
         # prediction of success outrank every sound plan that is longer than the search.
         solved = disorder(state) < 0.5
-        node = jnp.where(solved, state, scene.stood_up(ends[left.argmax()]))
+        worst = jax.tree.map(lambda leaf: leaf[left.argmax()], _stood_up(histories))
+        node = jax.tree.map(functools.partial(jnp.where, solved), node, worst)
         cost = jnp.where(solved, 0, search.move_cost + mishap + left.mean())
         return Expansion(node, cost, ~solved | (choice == 0), model_calls=steps.sum())
 
-    depth, roots = min(search.depth, len(goals) + 1), scene.stood_up(state)[None]
+    depth = min(search.depth, len(goals) + 1)
+    roots = _stood_up(history.filled(model.resting_actions))
     plan = beam_search(
         expand, roots, choices=2 * len(goals), depth=depth, width=search.width, keys=key[None]
     )
