@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.command import run_command
-from jaxwm.ogbench.tasks import Split, cube_task
+from jaxwm.ogbench.tasks import Split, task_named
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Options:
     """Simulate OGBench play data with the real environment and oracle. A rerun resumes."""
 
     task: str
-    """cube-single, cube-double, cube-triple or cube-quadruple."""
+    """cube-single, -double, -triple or -quadruple; scene; puzzle-3x3, -4x4, -4x5 or -4x6."""
     episodes: int | None = None
     """Episodes of 1,001 rows. Default: as many as the official split has."""
     split: Split = "train"
@@ -30,7 +30,7 @@ def run(options: Options) -> None:
     from experiments.reports.terminal import Terminal
     from jaxwm.ogbench.collect import collect
 
-    task, split, seed = cube_task(options.task), options.split, options.seed
+    task, split, seed = task_named(options.task), options.split, options.seed
     episodes = task.episodes(split) if options.episodes is None else options.episodes
     out = options.out or Path(f"runs/data/{task.name}-simulated-{split}-{episodes}-seed{seed}.npz")
     with Terminal() as terminal:

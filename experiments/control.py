@@ -10,7 +10,7 @@ from typing import Any
 from experiments.command import configure_jax, run_command
 from jaxwm.errors import InputError
 from jaxwm.files import sha256
-from jaxwm.ogbench.tasks import ControllerName, SourceChoice, cube_task
+from jaxwm.ogbench.tasks import ControllerName, SourceChoice, task_named
 from jaxwm.progress import Progress
 
 TRAINING_TASK = "cube-quadruple"  # both networks serve any number of cubes
@@ -45,7 +45,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    task = cube_task(options.task)
+    task = task_named(options.task)
     if options.retrain and (options.model or options.proposal):
         raise InputError("--retrain makes its own model and proposal, so leave those two out")
     out = options.out or Path("runs", f"control-{task.name}")

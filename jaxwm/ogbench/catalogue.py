@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
+from jaxwm.data.schema import Schema
 from jaxwm.errors import InputError
-from jaxwm.ogbench.tasks import TASKS, CubeTask
+from jaxwm.ogbench.schemas import task_schema
+from jaxwm.ogbench.tasks import TASKS, Task
 
 _MAZES, _WALKS = ("medium", "large", "giant", "teleport"), ("navigate", "stitch")
-_PUZZLES = tuple(f"puzzle-{size}" for size in ("3x3", "4x4", "4x5", "4x6"))
 _NAMES = [
     "-".join(parts)
     for choices in (
@@ -17,7 +18,7 @@ _NAMES = [
         (("antmaze",), ("medium", "large", "teleport"), ("explore",)),
         (("humanoidmaze",), _MAZES[:3], _WALKS),
         (("antsoccer",), ("arena", "medium"), _WALKS),
-        ((*TASKS, "scene", *_PUZZLES), ("play", "noisy")),
+        (tuple(TASKS), ("play", "noisy")),
     )
     for parts in product(*choices)
 ]
@@ -28,7 +29,16 @@ DATASETS = {name.removesuffix("-play"): name for name in _NAMES}
 class NamedDataset:
     name: str  # without "-play" and "-v0"
     stem: str  # of its official files
-    cubes: CubeTask | None  # if its states have the cube layout
+    task: Task | None  # if it is of a manipulation task, played or noisy
+
+    @property
+    def schema(self) -> Schema | None:
+        return task_schema(self.task) if self.task else None
+
+    @property
+    def cubes(self) -> Task | None:
+        """The task, if its states hold the robot and cubes alone."""
+        return self.task if self.task and self.task.family == "cube" else None
 
     @property
     def can_be_simulated(self) -> bool:

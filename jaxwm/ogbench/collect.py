@@ -3,7 +3,6 @@
 import json
 import shutil
 from concurrent.futures import as_completed
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,15 @@ from jaxwm.data.readers import ORIGIN_KEY, ORIGIN_VERSION, read_origin
 from jaxwm.errors import InputError
 from jaxwm.files import atomic_write, exclusive
 from jaxwm.ogbench.play import play_episode
-from jaxwm.ogbench.simulator import worker_pool
-from jaxwm.ogbench.tasks import CubeTask, Split
+from jaxwm.ogbench.simulator import simulator_versions, worker_pool
+from jaxwm.ogbench.tasks import Split, Task
 from jaxwm.progress import Progress
 
 MAX_EPISODES = 50_000
 
 
 def collect(
-    task: CubeTask,
+    task: Task,
     episodes: int,
     out: Path,
     *,
@@ -53,12 +52,12 @@ def collect(
             for done, job in enumerate(as_completed(jobs), episodes - len(missing) + 1):
                 job.result()
                 progress.advance(activity, done, episodes)
-        simulator = {name: version(name) for name in ("ogbench", "mujoco")}
-        _merge(files, out, {"version": ORIGIN_VERSION, "source": "simulated"} | request | simulator)
+        origin = {"version": ORIGIN_VERSION, "source": "simulated"} | request
+        _merge(files, out, origin | simulator_versions())
     shutil.rmtree(parts)
 
 
-def _save_episode(path: Path, task: CubeTask, split: Split, seed: int, episode: int) -> None:
+def _save_episode(path: Path, task: Task, split: Split, seed: int, episode: int) -> None:
     arrays: dict[str, Any] = play_episode(task, split, seed, episode)
     with atomic_write(path) as file:
         np.savez(file, **arrays)

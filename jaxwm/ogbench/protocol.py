@@ -18,7 +18,7 @@ from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.controllers import Agent, Controller
 from jaxwm.ogbench.cube.layout import cube_schema
 from jaxwm.ogbench.simulator import make_environment, worker_pool
-from jaxwm.ogbench.tasks import ControllerName, CubeTask
+from jaxwm.ogbench.tasks import ControllerName, Task
 from jaxwm.progress import Progress
 
 GOALS = (1, 2, 3, 4, 5)
@@ -40,7 +40,7 @@ class Episode:
 
 
 def run_episodes(
-    task: CubeTask,
+    task: Task,
     agent: Agent,
     controllers: Sequence[ControllerName],
     *,
@@ -103,7 +103,7 @@ def play(
 _worker: dict[str, Any] = {}
 
 
-def _start_worker(task: CubeTask, agent: Agent) -> None:
+def _start_worker(task: Task, agent: Agent) -> None:
     model, proposal = jax.device_put((agent.model, agent.proposal))
     _worker["agent"] = replace(agent, model=model, proposal=proposal)
     _worker["environment"] = make_environment(task)

@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from importlib.metadata import version
+from typing import Any, TypeAlias
 
 import loky
 
 from jaxwm.errors import InputError
-from jaxwm.ogbench.tasks import CubeTask
+from jaxwm.ogbench.tasks import Task
 
+Environment: TypeAlias = Any  # ogbench has no types, and Gymnasium's hide what it adds
 # One process per core already fills the machine, and state observations need no GL.
 _WORKER_ENV = {
     "OMP_NUM_THREADS": "1",
@@ -21,12 +23,17 @@ _WORKER_ENV = {
 }
 
 
-def make_environment(task: CubeTask, **options: Any) -> Any:
+def simulator_versions() -> dict[str, str]:
+    """Of the packages that decide what an action does."""
+    return {name: version(name) for name in ("ogbench", "mujoco")}
+
+
+def make_environment(task: Task, **options: object) -> Environment:
     with warnings.catch_warnings(action="ignore"):  # about the missing display and float32 bounds
         import gymnasium
         import ogbench.manipspace  # noqa: F401
 
-        return gymnasium.make(f"{task.name}-v0", disable_env_checker=True, **options)
+        return gymnasium.make(f"{task.name}-v0", disable_env_checker=True, **options)  # type: ignore[arg-type]
 
 
 @contextmanager

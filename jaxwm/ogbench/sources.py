@@ -9,7 +9,7 @@ from jaxwm.errors import InputError
 from jaxwm.files import cache_dir, sha256
 from jaxwm.ogbench.catalogue import NamedDataset
 from jaxwm.ogbench.collect import collect
-from jaxwm.ogbench.tasks import CubeTask, SourceChoice, Split
+from jaxwm.ogbench.tasks import SourceChoice, Split, Task
 from jaxwm.progress import Progress
 
 OGBENCH_CACHE = "~/.ogbench/data"
@@ -50,9 +50,9 @@ def task_files(
             if source == "official" or not task.can_be_simulated:
                 raise InputError(message) from None
             progress.say(f"{message} Using simulated data instead.")
-    if task.cubes is None or not task.can_be_simulated:
-        raise InputError(f"{task.name} cannot be simulated; only the cube play data can")
-    return "simulated", [_simulated_file(task.cubes, split, fraction, progress) for split in splits]
+    if task.task is None or not task.can_be_simulated:
+        raise InputError(f"{task.name} cannot be simulated; only the arm's play data can")
+    return "simulated", [_simulated_file(task.task, split, fraction, progress) for split in splits]
 
 
 def source_of(path: Path) -> tuple[Source, str | None]:
@@ -76,7 +76,7 @@ def _official_file(task: NamedDataset, split: Split, progress: Progress) -> Path
     return path
 
 
-def _simulated_file(task: CubeTask, split: Split, fraction: float, progress: Progress) -> Path:
+def _simulated_file(task: Task, split: Split, fraction: float, progress: Progress) -> Path:
     episodes = max(1, round(task.episodes(split) * fraction))
     name = f"{task.name}-simulated-v{ORIGIN_VERSION}-{split}-{episodes}.npz"
     path = cache_dir() / "simulated" / name

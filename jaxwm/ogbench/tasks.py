@@ -1,4 +1,4 @@
-"""The four OGBench cube tasks and how their play data was made."""
+"""OGBench's nine manipulation tasks, and how their play data was made."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,16 +7,28 @@ from jaxwm.errors import InputError
 
 Split = Literal["train", "val", "test"]
 SourceChoice = Literal["auto", "official", "simulated"]
-ControllerName = Literal["planner", "rule", "random", "cem", "nothing"]
+CubeControllerName = Literal["planner", "rule", "random", "cem", "nothing"]
+ControllerName = CubeControllerName
 EPISODE_ROWS = 1001
 
 
 @dataclass(frozen=True)
-class CubeTask:
+class Task:
     name: str
-    cubes: int
     training_episodes: int  # in the official dataset; validation has a tenth as many
-    stack_probability: tuple[float, float]  # drawn uniformly, once per episode
+    planner_episodes: int  # of which the pretrained event planner saw this many
+    cubes: int = 0
+    grid: tuple[int, int] = (0, 0)  # rows and columns of buttons
+    stack_probability: tuple[float, float] = (0.5, 0.5)  # drawn uniformly, once per episode
+
+    @property
+    def family(self) -> str:
+        """One of cube, scene and puzzle."""
+        return self.name.partition("-")[0]
+
+    @property
+    def buttons(self) -> int:
+        return self.grid[0] * self.grid[1]
 
     def episodes(self, split: Split) -> int:
         return self.training_episodes if split == "train" else self.training_episodes // 10
@@ -25,15 +37,20 @@ class CubeTask:
 TASKS = {
     task.name: task
     for task in (
-        CubeTask("cube-single", 1, 1000, (0.0, 0.0)),
-        CubeTask("cube-double", 2, 1000, (0.0, 0.25)),
-        CubeTask("cube-triple", 3, 3000, (0.05, 0.35)),
-        CubeTask("cube-quadruple", 4, 5000, (0.1, 0.5)),
+        Task("cube-single", 1000, 100, cubes=1, stack_probability=(0.0, 0.0)),
+        Task("cube-double", 1000, 300, cubes=2, stack_probability=(0.0, 0.25)),
+        Task("cube-triple", 3000, 300, cubes=3, stack_probability=(0.05, 0.35)),
+        Task("cube-quadruple", 5000, 400, cubes=4, stack_probability=(0.1, 0.5)),
+        Task("scene", 1000, 400, cubes=1, grid=(1, 2)),
+        Task("puzzle-3x3", 1000, 100, grid=(3, 3)),
+        Task("puzzle-4x4", 1000, 100, grid=(4, 4)),
+        Task("puzzle-4x5", 3000, 100, grid=(4, 5)),
+        Task("puzzle-4x6", 5000, 100, grid=(4, 6)),
     )
 }
 
 
-def cube_task(name: str) -> CubeTask:
+def task_named(name: str) -> Task:
     """Look a task up by its short name or by its OGBench dataset name."""
     try:
         return TASKS[name.removesuffix("-v0").removesuffix("-play")]

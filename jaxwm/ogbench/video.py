@@ -7,13 +7,13 @@ from jaxwm.errors import InputError
 from jaxwm.files import atomic_write
 from jaxwm.ogbench.protocol import Episode, play
 from jaxwm.ogbench.simulator import make_environment, worker_pool
-from jaxwm.ogbench.tasks import CubeTask
+from jaxwm.ogbench.tasks import Task
 
 _STEPS_PER_FRAME = 4
 _SIZE = 240
 
 
-def write_video(task: CubeTask, episode: Episode, path: Path) -> None:
+def write_video(task: Task, episode: Episode, path: Path) -> None:
     with worker_pool(1, {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "egl")}) as pool:
         try:
             frames = pool.submit(_frames, task, episode).result()
@@ -29,7 +29,7 @@ def write_video(task: CubeTask, episode: Episode, path: Path) -> None:
         )
 
 
-def _frames(task: CubeTask, episode: Episode) -> list:
+def _frames(task: Task, episode: Episode) -> list:
     from PIL import Image
 
     environment = make_environment(task, width=_SIZE, height=_SIZE)

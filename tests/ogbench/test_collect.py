@@ -7,8 +7,11 @@ import pytest
 from experiments import collect as command
 from jaxwm.errors import InputError
 from jaxwm.loading import load_files
+from jaxwm.ogbench import play
 from jaxwm.ogbench.collect import collect
-from jaxwm.ogbench.play import episode_seeds
+from jaxwm.ogbench.play import episode_seeds, play_episode, stays_in_sight
+from jaxwm.ogbench.schemas import task_schema
+from jaxwm.ogbench.simulator import make_environment
 from jaxwm.ogbench.tasks import TASKS
 from jaxwm.progress import Progress
 
@@ -71,3 +74,37 @@ def test_no_two_episodes_share_a_seed():
         for episode in range(20)
     ]
     assert len(set(seeds)) == len(seeds)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_puzzle_toggles_once_a_press_and_as_the_unchanged_environment_does():
+    task = TASKS["puzzle-3x3"]
+    episode, schema = play_episode(task, "val", 0, 0), task_schema(task)
+    states, lights = episode["observations"], episode["button_states"]
+    assert schema.sizes == (55, 5)
+    np.testing.assert_array_equal(
+        states[:, schema.columns("button8.state")].argmax(1), lights[:, 8]
+    )
+    toggled = np.diff(lights, axis=0).any(axis=1)
+    assert 25 < toggled.sum() < 40 and np.diff(np.flatnonzero(toggled)).min() > 5
+
+    environment = make_environment(task, mode="data_collection", terminate_at_goal=False)
+    environment.reset(seed=episode_seeds(task, "val", 0, 0)[0])
+    replayed = [environment.step(action)[4]["button_states"] for action in episode["actions"][:150]]
+    np.testing.assert_array_equal(replayed, lights[1:151])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scene_is_played_again_with_new_seeds_while_its_cube_gets_lost(monkeypatch):
+    assert stays_in_sight(np.array([[0.4, 0.1, 0.02], [0.33, -0.35, 0.066]]))
+    assert not stays_in_sight(np.array([[0.4, 0.3, 0.02]]))
+    assert not stays_in_sight(np.array([[0.33, -0.35, 0.02]]))
+    seen = []
+    monkeypatch.setattr(play, "stays_in_sight", lambda cube: seen.append(cube) or len(seen) > 1)
+    episode, schema = play_episode(TASKS["scene"], "val", 0, 1), task_schema(TASKS["scene"])
+    assert len(seen) == 2 and not np.allclose(*seen)
+    states = episode["observations"]
+    cube = states[:, schema.columns("cube0.position")]
+    np.testing.assert_allclose(cube, (seen[1] - [0.425, 0, 0]) * 10, atol=1e-5)
+    for name in ("cube0.position", "button0.state", "drawer.position", "window.position"):
+        assert np.ptp(states[:, schema.columns(name)], axis=0).max() > 0.9, name

@@ -91,8 +91,13 @@ def test_a_truncated_file_in_ogbenchs_cache_is_not_trusted(server):
 
 def test_without_a_known_digest_only_a_whole_archive_is_kept(online, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="wrong contents"):
-        sources.task_files(dataset_named("scene"), splits=("train",))
+        sources.task_files(dataset_named("antmaze-large-navigate"), splits=("train",))
     assert not list(tmp_path.glob("ogbench/*"))
     body = toys.save_npz(tmp_path / "real.npz", toys.pendulum(1)).read_bytes()
     monkeypatch.setitem(globals(), "BODY", body)
-    assert sources.task_files(dataset_named("scene"), splits=("train",))[1][0].read_bytes() == body
+    assert (
+        sources.task_files(dataset_named("antmaze-large-navigate"), splits=("train",))[1][
+            0
+        ].read_bytes()
+        == body
+    )

@@ -14,7 +14,7 @@ from jaxwm.models.history import History
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.moves import after_stride, next_actions
 from jaxwm.ogbench.cube.search import Search, best_choice, move_of
-from jaxwm.ogbench.tasks import ControllerName
+from jaxwm.ogbench.tasks import CubeControllerName
 from jaxwm.planning.proposal import Proposal
 from jaxwm.planning.sampling import Cem
 
@@ -37,7 +37,7 @@ class Agent:
 class Controller:
     """Acts through one episode, and counts its decisions and the model's predicted steps."""
 
-    def __init__(self, name: ControllerName, agent: Agent, goal: np.ndarray, seed: int) -> None:
+    def __init__(self, name: CubeControllerName, agent: Agent, goal: np.ndarray, seed: int) -> None:
         self.decisions = self.model_calls = 0
         self._agent, self._generator = agent, np.random.default_rng(seed)
         # The goal observation is not seeded, and its cubes tremble by far less than a millimetre.

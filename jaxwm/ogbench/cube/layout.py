@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxwm.data.dataset import Subset
 from jaxwm.data.schema import Field, Offset, Schema
-from jaxwm.ogbench.tasks import TASKS, CubeTask
+from jaxwm.ogbench.tasks import TASKS, Task
 
 MAX_UPRIGHT_TILT = 0.146  # qx^2 + qy^2 at a tilt of 45 degrees
 _ROBOT, _CUBE = 19, 9  # columns
@@ -14,7 +14,7 @@ _MILLIMETRES = 100.0  # positions are stored as (metres - [0.425, 0, 0]) * 10
 _CONTACT_DISTANCE = 0.35  # a little under a cube's edge
 
 
-def cube_schema(task: CubeTask) -> Schema:
+def cube_schema(task: Task) -> Schema:
     cubes = [f"cube{index}" for index in range(task.cubes)]
     fields = [
         Field("joints.position", 6, "angles"),
@@ -49,5 +49,6 @@ UPRIGHT = Subset("upright", "no cube tilts by 45 degrees or more", _upright_rows
 
 def subset_for(schema: Schema) -> Subset | None:
     """`UPRIGHT` if the schema has the fields of a cube task."""
-    is_cubes = any(schema.fields == cube_schema(task).fields for task in TASKS.values())
+    tasks = (task for task in TASKS.values() if task.family == "cube")
+    is_cubes = any(schema.fields == cube_schema(task).fields for task in tasks)
     return UPRIGHT if is_cubes else None
