@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from experiments.columns import ColumnOptions
 from experiments.command import Cluster, configure_jax, run_command
 from jaxwm.errors import InputError
 from jaxwm.ogbench.catalogue import dataset_named
@@ -17,14 +18,17 @@ from jaxwm.training.recipes import OptimizerName, Products, Recipe, RecipeName
 
 if TYPE_CHECKING:
     from jaxwm.data.dataset import Dataset
+    from jaxwm.models.base import WorldModel
 
     ModelName = str
 else:
     ModelName = Literal[tuple(FAMILIES)]
 
+_MOST_NOTES = 10
+
 
 @dataclass(frozen=True)
-class Options:
+class Options(ColumnOptions):
     """Train a world model and export it for PyTorch. Running the same command again resumes."""
 
     task: tuple[str, ...] = ()
@@ -47,10 +51,10 @@ class Options:
     """An export to fine-tune."""
     source: SourceChoice = "auto"
     """auto: the official files if they can be had, otherwise simulated data."""
-    data: Path | None = None
-    """Your own episodes: an .npz or HDF5 file, a Minari dataset's folder, or minari:ID."""
-    val_data: Path | None = None
-    """Validation episodes for --data. Default: its last tenth."""
+    data: tuple[Path, ...] = ()
+    """Your own logs: files, folders or patterns. `jaxwm inspect` shows how they are read."""
+    val_data: tuple[Path, ...] = ()
+    """Validation logs for --data. Default: about a tenth of it."""
     seed: int = 0
     """For the initial weights and the order of the batches."""
     cluster: Cluster = Cluster()  # noqa: RUF009
@@ -59,18 +63,17 @@ class Options:
 
 
 def run(options: Options) -> None:
-    if not options.task and options.data is None:
-        raise InputError("give --task (such as cube-single) or --data FILE.npz")
-    if options.data is None and options.val_data is not None:
-        raise InputError("--val-data needs --data")
-    if options.data is not None and options.source != "auto":
+    if not options.task and not options.data:
+        raise InputError("give --task (such as cube-single) or --data with your own logs")
+    if not options.data and (own := ["val_data"] * bool(options.val_data) + [*options.columns()]):
+        raise InputError(f"--{own[0].replace('_', '-')} needs --data")
+    if options.data and options.source != "auto":
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
-    if options.data is not None and len(options.task) > 1:
+    if options.data and len(options.task) > 1:
         raise InputError("--data holds one task's episodes, so it goes with at most one --task")
-    out = options.out or _default_folder(options)
 
     configure_jax(options.cluster)
-    recipe = _recipe(options)
+    recipe, out = _recipe(options), options.out or _default_folder(options)
     import bridge
     from experiments.reports.evaluation_page import publish
     from experiments.reports.terminal import Terminal
@@ -82,12 +85,9 @@ def run(options: Options) -> None:
     init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
     with Terminal(quiet=not is_writer()) as terminal:
         with writer_first():
-            datasets = _datasets(options, recipe, out, terminal)
+            datasets = _datasets(options, recipe, out, init, terminal)
         for data in datasets:
-            terminal.say(
-                f"{data.name}, {data.source} data: {data.train.episodes:,} training and "
-                f"{data.val.episodes:,} validation episodes."
-            )
+            _introduce(data, terminal)
         terminal.say(f"Model: {options.model}. Recipe: {recipe.name}. Folder: {out}")
         best = train(
             datasets,
@@ -127,7 +127,10 @@ def _recipe(options: Options) -> Recipe:
 
 
 def _default_folder(options: Options) -> Path:
-    subject = [options.data.stem] if options.data else [dataset_named(t).name for t in options.task]
+    from jaxwm.loading import name_of
+
+    subject = [dataset_named(task).name for task in options.task]
+    subject = [name_of(options.data)] if options.data else subject
     parts = [*subject, options.model, options.members, options.recipe]
     parts += [options.optimizer, options.products, options.history and f"history{options.history}"]
     parts += [None if options.length == 1 else f"length{options.length:g}"]
@@ -135,12 +138,37 @@ def _default_folder(options: Options) -> Path:
     return Path("runs", "-".join(str(part) for part in parts if part))
 
 
-def _datasets(options: Options, recipe: Recipe, out: Path, progress: Progress) -> list[Dataset]:
+def _introduce(data: Dataset, progress: Progress) -> None:
+    sizes = (
+        f"{part.transitions:,} {use} steps in {part.episodes:,} episode{'s' * (part.episodes > 1)}"
+        for use, part in (("training", data.train), ("validation", data.val))
+    )
+    progress.say(f"{data.name}, {data.source} data: {' and '.join(sizes)}.")
+    for note in data.notes[:_MOST_NOTES]:
+        progress.say(f"  {note}")
+    if len(data.notes) > _MOST_NOTES:
+        progress.say(f"  `jaxwm inspect` shows {len(data.notes) - _MOST_NOTES} more notes.")
+
+
+def _datasets(
+    options: Options, recipe: Recipe, out: Path, init: WorldModel | None, progress: Progress
+) -> list[Dataset]:
+    from jaxwm.data.split import as_when_begun
     from jaxwm.loading import load_files, load_task
+    from jaxwm.models.provenance import provenance_of
     from jaxwm.runs.folder import RunFolder
 
-    if options.data is not None:
-        return [load_files(options.data, options.val_data, next(iter(options.task), None))]
+    if options.data:
+        # A model that knows its columns is fine-tuned on those, at its own rate.
+        named = [schema for schema in provenance_of(init).schemas if schema.names] if init else []
+        task, schema = next(iter(options.task), None), named[0] if len(named) == 1 else None
+        data = load_files(
+            options.data, options.val_data or None, task, schema=schema, **options.columns()
+        )
+        folder = RunFolder(out)
+        if folder.settings_file.exists() and (begun := folder.read())["version"] == 1:
+            data = as_when_begun(data, begun["settings"]["data"][0])
+        return [replace(data, unit_free=False) if recipe.name == "reference" else data]
     # A run that began offline must not switch to the official data when the network is back.
     earlier = RunFolder(out).data_sources() if options.source == "auto" else []
     sources = [source for source in earlier if source != "user"] + [options.source] * len(

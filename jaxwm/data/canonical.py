@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxwm.data.schema import Schema
+from jaxwm.data.schema import Angle, Geometry, Schema
 from jaxwm.errors import InputError
 
 
@@ -26,14 +26,30 @@ class Environments:
 
     @cached_property
     def canonical(self) -> Schema:
-        fields = _distinct(field for schema in self._renamed for field in schema.fields)
+        if len(self.schemas) == 1:
+            return self.schemas[0]
         offsets = _distinct(offset for schema in self.schemas for offset in schema.offsets)
         bodies = _distinct(body for schema in self.schemas for body in schema.interchangeable)
-        return Schema(fields, self.schemas[0].action_size, offsets, bodies)
+        angles: dict[int, Angle] = {}
+        quaternions = []
+        for index, schema in enumerate(self.schemas):
+            place = self.columns(index).tolist()
+            for angle in schema.geometry.angles:
+                angles.setdefault(place[angle.column], replace(angle, column=place[angle.column]))
+            quaternions += [tuple(place[c] for c in four) for four in schema.geometry.quaternions]
+        first, fields = self.schemas[0], self._side_by_side.fields
+        # What describes the files holds for the whole only where all environments agree.
+        shared = {
+            key: getattr(first, key)
+            for key in ("names", "time_step", "acts_on_own_row")
+            if len({getattr(schema, key) for schema in self.schemas}) == 1
+        }
+        geometry = Geometry(tuple(angles.values()), _distinct(quaternions))
+        return Schema(fields, first.action_size, offsets, bodies, geometry, **shared)
 
     def columns(self, index: int) -> np.ndarray:
         """[S] where each column of that environment's state lies in the canonical state."""
-        spans = (self.canonical.columns(field.name) for field in self._renamed[index].fields)
+        spans = (self._side_by_side.columns(field.name) for field in self._renamed[index].fields)
         return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
     @cached_property
@@ -60,13 +76,17 @@ class Environments:
         return widths.index(state_size)
 
     @cached_property
+    def _side_by_side(self) -> Schema:
+        return Schema(_distinct(field for schema in self._renamed for field in schema.fields), 0)
+
+    @cached_property
     def _renamed(self) -> tuple[Schema, ...]:
         """The schemas, with columns that have no names kept apart from each other's."""
         if len(self.names) == 1:
             return self.schemas
         schemas = tuple(
             replace(schema, fields=(replace(schema.fields[0], name=f"{name}.state"),))
-            if schema == Schema.plain(*schema.sizes)
+            if schema.fields == Schema.plain(*schema.sizes).fields
             else schema
             for name, schema in zip(self.names, self.schemas, strict=True)
         )

@@ -1,7 +1,7 @@
 """Training and validation splits, with their schema and their origin."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.errors import InputError
 
 Source = Literal["official", "simulated", "user"]
 
@@ -37,6 +36,10 @@ class Dataset:
     train: Trajectories
     val: Trajectories
     subset: Subset | None = None
+    unit_free: bool = False  # otherwise the normaliser is the published one
+    notes: tuple[str, ...] = ()  # what was mended or found, a line each
+    # Reads the data again, unmended and unsplit, for a run that began before jaxwm mended any.
+    as_logged: Callable[[], Sequence[Trajectories]] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.schema.check(self.train.sizes, f"the training data for {self.name}")
@@ -45,7 +48,8 @@ class Dataset:
     @property
     def normalizers(self) -> tuple[Normalizer, Normalizer]:
         """Of states and of actions. Models are trained, selected and scored in this space."""
-        return Normalizer.fit(self.train.state_range), Normalizer.fit(self.train.action_range)
+        ranges = self.train.state_range, self.train.action_range
+        return fit_normalizers(*ranges, self.schema, self.unit_free)
 
     def summary(self) -> dict[str, Any]:
         """Plain data that identifies this dataset, for run folders and exports."""
@@ -56,14 +60,10 @@ class Dataset:
         }
 
 
-def hold_out(trajectories: Trajectories) -> tuple[Trajectories, Trajectories]:
-    """Split off the last tenth of the episodes; overlapping windows would leak across rows."""
-    episodes = trajectories.episodes
-    cut = episodes - max(1, episodes // 10)
-    parts = trajectories.slice_episodes(0, cut), trajectories.slice_episodes(cut, episodes)
-    if min(part.transitions for part in parts) == 0:
-        raise InputError(
-            f"{episodes} episode(s) cannot be split into training and validation; "
-            "mark episode ends in 'terminals', or give a validation file"
-        )
-    return parts
+def fit_normalizers(
+    states: np.ndarray, actions: np.ndarray, schema: Schema, unit_free: bool
+) -> tuple[Normalizer, Normalizer]:
+    """For rows [N, S] and [N, A]: the unit-free normalisers, or else the published ones."""
+    if unit_free:
+        return Normalizer.unit_free(states, schema.geometry), Normalizer.unit_free(actions)
+    return Normalizer.fit(states), Normalizer.fit(actions)

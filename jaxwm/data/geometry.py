@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxwm.arrays import namespace
 from jaxwm.data.schema import Geometry
 
 Array = TypeVar("Array", bound=Any)
@@ -14,7 +15,7 @@ Array = TypeVar("Array", bound=Any)
 
 def difference(a: Array, b: Array, geometry: Geometry) -> Array:
     """`a - b` [..., S] the short way round, so that `b + difference` means the same as `a`."""
-    xp = _namespace(a, b)
+    xp = namespace(a, b)
     if geometry.quaternions:
         a = xp.where(_spread(_dots(a, b, geometry) < 0, geometry, a.shape[-1]), -a, a)
     change = a - b
@@ -23,7 +24,7 @@ def difference(a: Array, b: Array, geometry: Geometry) -> Array:
 
 def unwrapped(states: Array, geometry: Geometry) -> Array:
     """Rows [..., T, S] of one episode, continued from the first without wraps or sign flips."""
-    xp = _namespace(states)
+    xp = namespace(states)
     before = xp.concatenate([states[..., :1, :], states[..., :-1, :]], axis=-2)
     if geometry.angles:
         states = states - xp.cumsum(_whole_turns(states - before, geometry), axis=-2)
@@ -35,7 +36,7 @@ def unwrapped(states: Array, geometry: Geometry) -> Array:
 
 def wrapped(states: Array, geometry: Geometry) -> Array:
     """States [..., S] with each angle in its own range, and each quaternion of unit length."""
-    xp, size = _namespace(states), states.shape[-1]
+    xp, size = namespace(states), states.shape[-1]
     if geometry.angles:
         middles = np.zeros(size, states.dtype)
         for angle in geometry.angles:
@@ -47,15 +48,9 @@ def wrapped(states: Array, geometry: Geometry) -> Array:
     return states
 
 
-def _namespace(*arrays: Any) -> Any:
-    """JAX's if any of the arrays is its own, since NumPy cannot take a traced value."""
-    spaces = (array.__array_namespace__() for array in arrays)
-    return next((space for space in spaces if space is not np), np)
-
-
 def _whole_turns(change: Any, geometry: Geometry) -> Any:
     """[..., S] the nearest multiple of each angle's period, and 0 in other columns."""
-    xp, periods = _namespace(change), np.zeros(change.shape[-1], change.dtype)
+    xp, periods = namespace(change), np.zeros(change.shape[-1], change.dtype)
     for angle in geometry.angles:
         periods[angle.column] = angle.period
     turns = xp.where(periods > 0, change, 0) / np.where(periods > 0, periods, 1)
@@ -70,7 +65,7 @@ def _dots(a: Any, b: Any, geometry: Geometry) -> Any:
 
 def _spread(values: Any, geometry: Geometry, size: int) -> Any:
     """[..., Q] -> [..., S]: each quaternion's value in its four columns, and 0 in the others."""
-    xp, owners = _namespace(values), np.full(size, -1)
+    xp, owners = namespace(values), np.full(size, -1)
     for index, columns in enumerate(geometry.quaternions):
         owners[list(columns)] = index
     return xp.where(owners >= 0, values[..., owners], xp.zeros((), values.dtype))

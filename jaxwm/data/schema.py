@@ -54,6 +54,10 @@ class Angle:
     period: float
     low: float
 
+    def __post_init__(self) -> None:
+        if not (0 < self.period < math.inf and math.isfinite(self.low)):
+            raise InputError(f"an angle needs a positive period, not {self.period}")
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -61,6 +65,17 @@ class Geometry:
 
     angles: tuple[Angle, ...] = ()
     quaternions: tuple[tuple[int, ...], ...] = ()  # the four columns of each; q and -q are one
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "angles", tuple(self.angles))
+        object.__setattr__(self, "quaternions", tuple(map(tuple, self.quaternions)))
+        if any(len(columns) != 4 for columns in self.quaternions):
+            raise InputError("a quaternion has four columns")
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """Those of the angles, and then those of the quaternions."""
+        return sum(self.quaternions, tuple(angle.column for angle in self.angles))
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,10 @@ class Names:
     actions: tuple[str, ...]
     time: str | None = None
     episode: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "states", tuple(self.states))
+        object.__setattr__(self, "actions", tuple(self.actions))
 
 
 @dataclass(frozen=True)
@@ -85,9 +104,11 @@ class Schema:
         geometry: the angles that wrap and the quaternions that may change sign.
         names: the headers of a table.
         time_step: the time from one row to the next, in the time column's unit.
+        acts_on_own_row: the files hold each action a row later than a model takes it.
 
     Raises:
-        InputError: if a name repeats, or an offset or a body names a missing or unsuitable field.
+        InputError: if a name repeats, or an offset or a body names a missing or unsuitable field,
+            or the geometry or the names do not fit the columns.
     """
 
     fields: tuple[Field, ...]
@@ -97,6 +118,7 @@ class Schema:
     geometry: Geometry = Geometry()
     names: Names | None = None
     time_step: float | None = None
+    acts_on_own_row: bool = False
 
     def __post_init__(self) -> None:
         # Lists are accepted, but a schema is a static part of some models and has to be hashable.
@@ -121,6 +143,13 @@ class Schema:
                 )
         if len({tuple(sizes[name] for name in body) for body in self.interchangeable}) > 1:
             raise InputError("interchangeable bodies need fields of the same sizes")
+        turning = self.geometry.columns
+        if len(set(turning)) < len(turning) or not set(turning) <= set(range(self.sizes[0])):
+            raise InputError("angles and quaternions need columns of the state, and none twice")
+        if self.names and (len(self.names.states), len(self.names.actions)) != self.sizes:
+            raise InputError("the schema needs one name for each column of a state and an action")
+        if self.time_step is not None and not 0 < self.time_step < math.inf:
+            raise InputError(f"the time step must be a positive number, not {self.time_step}")
 
     @classmethod
     def plain(cls, state_size: int, action_size: int) -> "Schema":

@@ -14,9 +14,11 @@ from jaxwm.data.normalizer import Normalizer
 class Trajectories:
     """Episodes laid end to end. The action in an episode's last row has no successor."""
 
-    states: np.ndarray  # [N, S] float32
-    actions: np.ndarray  # [N, A] float32
+    # In the user's units: float32, or float64 if a column lies too far from zero for that.
+    states: np.ndarray  # [N, S]
+    actions: np.ndarray  # [N, A]; A may be 0
     bounds: np.ndarray  # [E + 1]; episode e is rows bounds[e] to bounds[e + 1] - 1
+    measured: np.ndarray | None = None  # [N] False where a row was filled in; None if none was
 
     @property
     def episodes(self) -> int:
@@ -52,16 +54,17 @@ class Trajectories:
     def slice_episodes(self, first: int, stop: int) -> "Trajectories":
         bounds = self.bounds[first : stop + 1]
         rows = slice(bounds[0], bounds[-1])
-        return Trajectories(self.states[rows], self.actions[rows], bounds - bounds[0])
+        measured = None if self.measured is None else self.measured[rows]
+        return Trajectories(self.states[rows], self.actions[rows], bounds - bounds[0], measured)
 
     @cached_property
     def state_range(self) -> np.ndarray:
         """[2, S] the lowest and the highest value of each column."""
-        return np.stack([self.states.min(axis=0), self.states.max(axis=0)])
+        return column_range(self.states)
 
     @cached_property
     def action_range(self) -> np.ndarray:
-        return np.stack([self.actions.min(axis=0), self.actions.max(axis=0)])
+        return column_range(self.actions)
 
     @property
     def state_normalizer(self) -> Normalizer:
@@ -80,3 +83,18 @@ class Trajectories:
     @property
     def digest(self) -> str:
         return hashlib.sha256("".join(self.fingerprints).encode()).hexdigest()[:16]
+
+
+def column_range(values: np.ndarray) -> np.ndarray:
+    """[N, D] -> [2, D] the lowest and the highest value of each column, NaN aside."""
+    # NumPy reduces long rows much faster than short ones, so 64 are laid side by side.
+    whole, size = len(values) // 64 * 64, values.shape[1]
+    wide = values[:whole].reshape(whole // 64, 64 * size)
+    return np.stack(
+        [
+            pick.reduce(
+                np.vstack([pick.reduce(wide, initial=np.nan).reshape(64, size), values[whole:]])
+            )
+            for pick in (np.fmin, np.fmax)
+        ]
+    )

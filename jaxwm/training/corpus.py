@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxwm.arrays import Array
-from jaxwm.backend.memory import shareable_copy
+from jaxwm.backend.memory import shareable
 from jaxwm.data.canonical import Environments
 from jaxwm.data.conditioning import Conditioning, fit_conditioning
-from jaxwm.data.dataset import Dataset
+from jaxwm.data.dataset import Dataset, fit_normalizers
+from jaxwm.data.log import rows_joined
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.models.base import WorldModel
 from jaxwm.models.history import History
@@ -26,7 +27,7 @@ _STATISTICS_ROWS = 200_000
 class Rows(NamedTuple):
     """What a loss is given. It stays on the device."""
 
-    # Raw, so that the data is in memory only once.
+    # Raw, so that the data is in memory only once; float64 data is centred and then narrowed.
     states: Array  # [N, S]; the columns that a row's environment lacks mean nothing
     actions: Array  # [N, A]
     normalizer: Normalizer  # of a whole row
@@ -36,13 +37,15 @@ class Rows(NamedTuple):
     relabellings: Relabellings | None
     bounds: Array  # [episodes] the first row of each
     resting: Array  # [C - 1, A] the model's `resting_actions`, which also tell its context
+    action_origin: Array  # [A] what was taken off the actions
 
     def environment_of(self, starts: Array) -> jax.Array:
         return jnp.sum(starts[:, None] >= self.first_rows[1:], axis=1)
 
     def for_model(self, model: WorldModel) -> "Rows":
         """With windows that begin with the history which `model` wants."""
-        return self._replace(resting=np.asarray(model.resting_actions, np.float32))
+        resting = np.asarray(model.resting_actions) - self.action_origin
+        return self._replace(resting=resting.astype(np.float32))
 
     def windows(self, starts: Array, horizon: int) -> jax.Array:
         """Present rows [B] -> normalised rows [B, C + horizon, S + A].
@@ -73,13 +76,14 @@ class Corpus:
     def of(cls, datasets: Sequence[Dataset], history: int | None = None) -> Self:
         names, schemas = zip(*((data.name, data.schema) for data in datasets), strict=True)
         environments = Environments(names, schemas)
-        states = np.full((len(datasets), 2, environments.masks.shape[1]), np.nan, np.float32)
-        actions = []
+        kind = np.result_type(*(data.train.states for data in datasets))
+        states = np.full((len(datasets), 2, environments.masks.shape[1]), np.nan, kind)
         for index, data in enumerate(datasets):
             states[index][:, environments.columns(index)] = data.train.state_range
-            actions.append(data.train.action_range)
-        extremes = np.nanmin(states, axis=(0, 1)), np.nanmax(states, axis=(0, 1))
-        normalizers = Normalizer.fit(np.stack(extremes)), Normalizer.fit(np.concatenate(actions))
+        extremes = np.stack([np.nanmin(states, axis=(0, 1)), np.nanmax(states, axis=(0, 1))])
+        actions = np.concatenate([data.train.action_range for data in datasets])
+        unit_free = all(data.unit_free for data in datasets)
+        normalizers = fit_normalizers(extremes, actions, environments.canonical, unit_free)
         return cls(tuple(datasets), environments, *normalizers, history)
 
     @property
@@ -100,10 +104,11 @@ class Corpus:
         states, actions = self.datasets[0].train.states, self.datasets[0].train.actions
         if len(self.datasets) > 1:
             trains = [data.train for data in self.datasets]
-            states = shareable_copy(
-                [self._widen(e, each.states, 0) for e, each in enumerate(trains)]
-            )
-            actions = shareable_copy([each.actions for each in trains])
+            states = rows_joined([self._widen(e, each.states, 0) for e, each in enumerate(trains)])
+            actions = rows_joined([each.actions for each in trains])
+        states, state_origin = _narrowed(states, self.state_normalizer)
+        actions, action_origin = _narrowed(actions, self.action_normalizer)
+        centred = whole._replace(offset=whole.offset - np.append(state_origin, action_origin))
         table = relabellings(environments, whole) if recipe.relabelled else None
         conditioning = None
         if recipe.conditioned:
@@ -114,7 +119,7 @@ class Corpus:
         pairs = zip(self.datasets, first_rows, strict=True)
         bounds = np.concatenate([data.train.bounds[:-1] + first for data, first in pairs])
         layout = first_rows, environments.masks, conditioning, table, bounds.astype(np.int32)
-        return Rows(states, actions, whole, *layout, resting=actions[:0])
+        return Rows(states, actions, centred, *layout, actions[:0], action_origin)
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Evenly spaced normalised rows [n, S + A] and their steps [n, S]; NaN where absent."""
@@ -130,10 +135,18 @@ class Corpus:
                 np.hstack([before, self.action_normalizer.normalize(data.train.actions[chosen])])
             )
             steps.append(after - before)
-        return np.concatenate(rows), np.concatenate(steps)
+        return np.concatenate(rows, dtype=np.float32), np.concatenate(steps, dtype=np.float32)
 
     def _widen(self, environment: int, states: np.ndarray, absent: float) -> np.ndarray:
         """That environment's states [N, S] -> canonical ones."""
-        wide = np.full((len(states), self.environments.masks.shape[1]), absent, np.float32)
+        wide = np.full((len(states), self.environments.masks.shape[1]), absent, states.dtype)
         wide[:, self.environments.columns(environment)] = states
         return wide
+
+
+def _narrowed(rows: np.ndarray, normalizer: Normalizer) -> tuple[np.ndarray, np.ndarray]:
+    """Float32 rows [N, D], and the origin [D] that was taken off them while they were wider."""
+    if rows.dtype == np.float32:
+        return rows, np.zeros_like(normalizer.offset)
+    origin = np.asarray(normalizer.offset)
+    return np.subtract(rows, origin, out=shareable(rows.shape)), origin

@@ -3,6 +3,8 @@
 Most logged steps are free motion, which is learned early; the drift comes from rare contacts.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from jax.sharding import Mesh
 
@@ -27,11 +29,13 @@ def row_errors(model: WorldModel, dataset: Dataset, mesh: Mesh) -> np.ndarray:
     counted = np.repeat(poses, [field.size for field in schema.fields]) | (not any(poses))
     offset, scale = dataset.normalizers[0]
     poses_only = Normalizer(offset, np.where(counted, scale, np.inf))
-    steps = Windows.of(data, Schema.plain(*data.sizes), 1)
+    steps = Windows.of(data, replace(Schema.plain(*data.sizes), geometry=schema.geometry), 1)
     errors = np.zeros(len(data.states))
     errors[steps.starts] = score_windows(model, steps, poses_only, mesh).by_window
     if dataset.subset:
         errors[~dataset.subset.contains(data.states)] = np.median(errors)
+    if data.measured is not None:  # a row that was filled in has nothing to teach
+        errors[~(data.measured & np.roll(data.measured, -1))] = np.nanmedian(errors)
     return np.sqrt(errors).clip(1e-9, MAX_ERROR)
 
 

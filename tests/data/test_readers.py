@@ -13,6 +13,7 @@ from minari.data_collector import EpisodeBuffer
 import jaxwm
 from jaxwm.data import readers
 from jaxwm.data.layouts import from_arrays, from_episodes
+from jaxwm.data.log import Log
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 from jaxwm.ogbench.catalogue import dataset_named
@@ -28,7 +29,8 @@ def episodes_of(data):
 
 
 def assert_same(found, data):
-    expected = from_arrays(toys.arrays_of(data))
+    found = found.trajectories() if isinstance(found, Log) else found
+    expected = from_arrays(toys.arrays_of(data)).trajectories()
     for name in ("states", "actions", "bounds"):
         np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
     assert found.fingerprints == data.fingerprints
@@ -101,7 +103,7 @@ def test_a_reset_stored_as_a_successor_is_never_learned():
     arrays = d4rl(DATA)
     arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
     arrays["next_observations"][-1] = DATA.states[-1]
-    found = from_arrays(arrays)
+    found = from_arrays(arrays).trajectories()
     assert found.episode_steps.tolist() == [3, 3, 4]
 
 
@@ -161,11 +163,13 @@ class Trap:
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"actions": None}, "no 'actions' array"),
-        ({"terminals": None}, "no 'terminals' array"),
+        ({"actions": None, "action": DATA.actions}, "no 'actions' array; rename 'action'"),
+        (
+            {"observations": None, "obs": DATA.states},
+            "--states NAME.*holds: actions, terminals, obs",
+        ),
         ({"actions": DATA.actions[:-1]}, "15 rows of 'observations', and 14 of 'actions'"),
-        ({"actions": np.where(np.arange(15) == 7, np.nan, 0)}, "'actions' is not finite at row 7"),
-        ({"observations": np.full((15, 2), 1e300)}, "'observations' is not finite at row 0"),
+        ({"observations": np.full((15, 2), 1e300)}, r"'observations\[0\]' has no finite number"),
         ({"observations": np.zeros((15, 4, 4, 3))}, "look like pixels"),
         ({"observations": np.array([Trap()] * 15)}, "'observations' must hold numbers, not Python"),
         ({"terminals": np.arange(15)}, "0 or 1, but is 2.0 at row 2"),
@@ -195,7 +199,7 @@ def test_truncated_missing_and_oversized_files(tmp_path, monkeypatch):
     path = toys.save_npz(tmp_path / "data.npz", DATA)
     with pytest.raises(InputError, match="cannot read"):
         readers.read_trajectories(tmp_path / "absent.npz")
-    monkeypatch.setattr(readers, "MAX_BYTES", 100)
+    monkeypatch.setattr(readers.base, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="exceed the limit"):
         readers.read_trajectories(path)
     path.write_bytes(path.read_bytes()[:300])

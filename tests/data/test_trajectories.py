@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxwm.data.dataset import hold_out
 from jaxwm.data.normalizer import Normalizer
+from jaxwm.data.split import hold_out
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 from tests import toys
@@ -38,4 +38,4 @@ def test_holding_out_keeps_episodes_whole_and_apart():
     assert train.fingerprints + val.fingerprints == data.fingerprints
     assert val.episodes == 2
     with pytest.raises(InputError, match="cannot be split"):
-        hold_out(toys.pendulum(1))
+        hold_out(toys.pendulum(1, rows=3))

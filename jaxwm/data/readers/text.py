@@ -1,0 +1,180 @@
+"""Tables as text: CSV, TSV and aligned columns, also compressed."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from jaxwm.data.readers import arrow, base
+from jaxwm.data.readers.base import Cells, Request, Table, reading
+from jaxwm.data.readers.text_layout import BLANKS, TextLayout, layout_of, rows_of, single_spaced
+from jaxwm.errors import InputError
+
+_HEAD_BYTES, _HEAD_LINES = 2**19, 400
+_BLOCK_BYTES = 2**22
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def open_text(path: Path) -> Table:
+    with reading(path, "text"), pa.input_stream(path) as stream:
+        if path.stat().st_size > 4 * base.MAX_BYTES:
+            raise InputError(f"{path} exceeds the limit of {base.MAX_BYTES >> 28} GiB of text")
+        raw = stream.read(_HEAD_BYTES)
+    whole = len(raw) < _HEAD_BYTES
+    raw = (
+        raw
+        if whole
+        else raw[: max(raw.rfind(b"\n"), raw.rfind(b"\r")) // 2 * 2].rstrip(bytes(range(128, 256)))
+    )
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if decoded is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    lines = io.StringIO(str(decoded), newline="").readlines()
+    layout = layout_of("".join(lines[: None if whole else -1][:_HEAD_LINES]), str(path))
+
+    def source() -> pa.NativeFile:
+        stream = pa.input_stream(path)
+        if layout.separator == BLANKS:
+            text = stream.read().decode(decoded.encoding, "replace")
+            return pa.BufferReader(single_spaced(text).encode())
+        if decoded.encoding == "utf_8":
+            return stream
+        return pa.transcoding_input_stream(stream, decoded.encoding, "utf-8")
+
+    def read(request: Request) -> Cells:
+        with reading(path, "text"):
+            return _read(source, layout, request, str(path))
+
+    # A separator at the end of each row makes a column with no name and nothing in it.
+    names = [n for i, n in enumerate(layout.names, 1) if n != f"column{i}" or layout.cells(n)]
+    return Table(str(path), {name: (name,) for name in names}, read)
+
+
+def _read(
+    source: Callable[[], pa.NativeFile], layout: TextLayout, request: Request, where: str
+) -> Cells:
+    measures = [name for name in request.columns if name != request.label]
+    decimal = layout.decimal(measures, where)
+    types = dict.fromkeys(request.columns, pa.string())
+    if request.time is None:  # only another column can then tell a blank row from a lost one
+        spare = [name for name in layout.names if name not in types and layout.cells(name)]
+        types |= dict.fromkeys(spare[:1], pa.binary())
+    plain = {name: pa.float64() for name in measures if layout.is_plain(name, decimal)}
+    restarts = np.empty(0, int)
+    try:
+        table = _parse(source(), layout, types | plain, decimal)
+    except pa.ArrowInvalid:  # some row further down is not like the first ones
+        table = _parse_untidy(source(), layout, types, where)
+    if titled := [name for name in request.numbers if table[name].type == pa.string()]:
+        # Files that were joined end to end repeat their header.
+        again = pc.equal(pc.utf8_trim(table[titled[0]], ' #"\ufeff'), titled[0]).fill_null(False)
+        restarts = np.flatnonzero(again)
+        table = pa.table({name: pc.if_else(again, None, table[name]) for name in types})
+
+    dated = False
+    for name in measures:
+
+        def locate(row: int, name: str = name) -> str:
+            return f"{where}, row {layout.skipped + row + 1}, column {name!r}"
+
+        if name == request.time:
+            column, dated = arrow.seconds(table[name], locate, decimal)
+        else:
+            column = arrow.numbers(table[name], locate, decimal)
+        table = table.set_column(table.column_names.index(name), name, column)
+    rows = np.arange(len(table), dtype=np.int32)
+    if all(column.null_count for column in table.columns):
+        used = np.logical_or.reduce([np.asarray(column.is_valid()) for column in table.columns])
+        table, rows = table.filter(used), rows[used]
+    blocks = arrow.blocks_of(table.select(request.columns), request.label)
+    return Cells(
+        blocks, rows + np.int32(layout.skipped + 1), dated, np.searchsorted(rows, restarts).tolist()
+    )
+
+
+def _parse(
+    source: pa.NativeFile,
+    layout: TextLayout,
+    types: dict[str, pa.DataType],
+    decimal: str = ".",
+    on_ragged_row: Callable[[csv.InvalidRow], str] | None = None,
+) -> pa.Table:
+    """Blank lines stay in as rows of nulls, so that every row keeps its number."""
+    careful = on_ragged_row is not None
+    return csv.read_csv(
+        source,
+        csv.ReadOptions(
+            column_names=layout.names,
+            skip_rows=layout.skipped,
+            block_size=_BLOCK_BYTES,
+            use_threads=not careful,  # threads do not know a row's number
+        ),
+        csv.ParseOptions(
+            delimiter=layout.separator,
+            ignore_empty_lines=False,
+            newlines_in_values=careful,
+            invalid_row_handler=on_ragged_row,
+        ),
+        csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=[""],
+            strings_can_be_null=True,
+            decimal_point=decimal,
+        ),
+    )
+
+
+def _parse_untidy(
+    source: pa.NativeFile, layout: TextLayout, types: dict[str, pa.DataType], where: str
+) -> pa.Table:
+    """The columns as text, with rows of too few or too many cells put back in their places."""
+    ragged: dict[int, str] = {}
+
+    def keep(row: csv.InvalidRow) -> str:
+        ragged[row.number - layout.skipped - 1] = row.text
+        return "skip"
+
+    table = _parse(source, layout, types, on_ragged_row=keep)
+    if not ragged:
+        return table
+    total, needed = len(table) + len(ragged), [layout.names.index(name) for name in types]
+    measures = [
+        index for index, name in zip(needed, types, strict=True) if types[name] == pa.string()
+    ]
+    # Free text may hold separators or be left off, which leaves the cells before it in place.
+    free = [
+        index
+        for index, name in enumerate(layout.names)
+        if len(layout.cells(name)) < len(layout.sample)
+        or not any(c[-1].isdigit() for c in layout.cells(name))
+    ]
+    sound = min((index for index in free if index not in measures), default=0)
+    repaired, lost = [], []
+    for number, text in ragged.items():
+        cells = next(iter(rows_of(text, layout.separator)), [])
+        width = len(layout.names)
+        if not any(cells) or cells[0].startswith(("#", "%", "//", "```")):
+            cells = []
+        elif (len(cells) > width and not any(cells[width:])) or (
+            max(measures) < sound <= len(cells) and (number < total - 1 or len(cells) > sound)
+        ):
+            pass
+        else:
+            lost.append(number)
+            cells = ["nan"] * width
+        repaired.append([cells[index] or None if index < len(cells) else None for index in needed])
+    if len(lost) > 2 + 0.05 * total:
+        raise InputError(
+            f"{where}, row {layout.skipped + lost[0] + 1}: this and {len(lost) - 1:,} more rows "
+            f"do not have the {len(layout.names)} cells of the others; quote cells that hold "
+            f"{layout.separator!r}, and keep one table in a file"
+        )
+    extra = pa.table(list(zip(*repaired, strict=True)), table.schema)
+    numbers = np.append(np.delete(np.arange(total), list(ragged)), list(ragged))
+    return pa.concat_tables([table, extra]).take(np.argsort(numbers))
