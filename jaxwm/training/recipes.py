@@ -106,7 +106,9 @@ class Recipe:
             return self
         share = (transitions / self.full_length_transitions) ** 0.75
         floor = (MIN_UPDATES / updates) ** (1 / _UPDATES_EXPONENT)
-        return self.scaled(min(1, max(share, floor)))
+        short = self.scaled(min(1, max(share, floor)))
+        pairs = zip(self.phases, short.phases, strict=True)
+        return replace(short, phases=tuple(old if old.epochs else new for old, new in pairs))
 
     def for_fine_tuning(self) -> "Recipe":
         """Annealed rates that suit random weights would first destroy trained ones."""

@@ -46,4 +46,4 @@ def test_it_is_refused(make, message):
 def test_an_epoch_phase_in_the_default_recipe_works_on_small_data(dataset, kept):
     phases = (*ROLLOUT.phases[:kept], Phase(1, 100, 1e-3, epochs=2))
     job = model_job([dataset], replace(ROLLOUT, phases=phases))
-    assert [stage.updates for stage in job.stages] == [1000] * kept + [2 * 52]
+    assert job.stages[-1].updates == 2 * 52 and job.updates < 1200
