@@ -1,6 +1,5 @@
 """Orbax checkpoints, each with a digest: orbax returns wrong numbers from a damaged file."""
 
-from jaxwm.arrays import Json, PyTree
 import errno
 import hashlib
 import json
@@ -15,6 +14,7 @@ import jax
 import loky
 import numpy as np
 
+from jaxwm.arrays import Json, PyTree
 from jaxwm.files import sha256, write_text
 
 KEEP = 2

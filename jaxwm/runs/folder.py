@@ -1,6 +1,5 @@
 """A run on disk: its settings, its log, its checkpoints and its exports."""
 
-from jaxwm.runs.upgrade import upgraded
 import json
 import os
 import signal
@@ -19,6 +18,7 @@ from jaxwm.errors import InputError
 from jaxwm.files import exclusive, to_json, write_text
 from jaxwm.progress import Progress
 from jaxwm.runs import checkpoints
+from jaxwm.runs.upgrade import upgraded
 from jaxwm.training.loop import Job, Record, Snapshot, first_snapshot, run_job
 
 VERSION = 2

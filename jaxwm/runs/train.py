@@ -1,26 +1,26 @@
 """Train a model from start to end, in memory or in a run folder, and get it back from one."""
 
-from jaxwm.arrays import Json, PyTree
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxwm.arrays import Json, PyTree
 from jaxwm.data.dataset import Dataset
+from jaxwm.data.split import as_when_begun
 from jaxwm.errors import InputError
 from jaxwm.models.base import WorldModel
+from jaxwm.models.provenance import training_metadata
 from jaxwm.models.storage import arrays_of, rebuild, settings_of
 from jaxwm.progress import Progress
-from jaxwm.models.provenance import training_metadata
-from jaxwm.training.families import family_named
-from jaxwm.training.model_job import model_job
-from jaxwm.training.loop import Job, run_job
-from jaxwm.training.recipes import Recipe, RecipeName
-from jaxwm.training.families import recipe_for
 from jaxwm.runs.folder import Export, RunFolder, described
+from jaxwm.training.families import family_named, recipe_for
+from jaxwm.training.loop import Job, run_job
+from jaxwm.training.model_job import model_job
+from jaxwm.training.recipes import Recipe, RecipeName
 
 
 def train(
@@ -57,7 +57,10 @@ def train(
     datasets = [data] if isinstance(data, Dataset) else list(data)
     recipe = recipe_for(model, recipe) if isinstance(recipe, str) else recipe
     recipe = family_named(model).completed(recipe)
-    job = model_job(datasets, recipe, model, seed=seed, init=init, history=history, progress=progress)
+    datasets = datasets_for_run(datasets, recipe, out)
+    job = model_job(
+        datasets, recipe, model, seed=seed, init=init, history=history, progress=progress
+    )
     settings = run_settings(model, datasets, recipe, seed) | {"history": history}
     settings["init"] = init and _digest(init)
     metadata = training_metadata(datasets, recipe.name, seed, init)
@@ -65,9 +68,21 @@ def train(
     return best
 
 
-def run_settings(
-    model: str, datasets: Sequence[Dataset], recipe: Recipe, seed: int
-) -> Json:
+def datasets_for_run(
+    datasets: Sequence[Dataset], recipe: Recipe, out: str | Path | None
+) -> list[Dataset]:
+    """With the split and the normaliser that the recipe, or a run that has begun, calls for."""
+    if out is not None and (folder := RunFolder(Path(out))).settings_file.exists():
+        begun = folder.read()
+        stored = begun["settings"].get("data", ())
+        if begun["version"] == 1 and len(stored) == len(datasets):
+            datasets = list(map(as_when_begun, datasets, stored))
+    if recipe.name == "reference":
+        return [replace(dataset, unit_free=False) for dataset in datasets]
+    return list(datasets)
+
+
+def run_settings(model: str, datasets: Sequence[Dataset], recipe: Recipe, seed: int) -> Json:
     """What has to be the same for a run to resume."""
     data = [dataset.summary() for dataset in datasets]
     return {"model": model, "recipe": asdict(recipe), "seed": seed, "data": data}

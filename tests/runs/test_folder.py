@@ -19,10 +19,10 @@ from jaxwm.files import exclusive
 from jaxwm.models.base import model_family
 from jaxwm.models.unchanged import Unchanged
 from jaxwm.progress import Progress
-from jaxwm.training.batches import random_sampler
 from jaxwm.runs.checkpoints import list_checkpoints, save_checkpoint
-from jaxwm.training.loop import Job, Stage
 from jaxwm.runs.folder import RunFolder
+from jaxwm.training.batches import random_sampler
+from jaxwm.training.loop import Job, Stage
 
 SCORES = {5: math.nan, 10: 1.0, 15: 3.0, 20: math.inf, 30: 2.0}
 
@@ -105,7 +105,10 @@ def test_a_run_logs_every_step_keeps_two_checkpoints_and_picks_a_finite_best(unb
     assert [line["step"] for line in lines if line["kind"] == "train"] == list(range(1, 31))
     assert [line["score"] for line in lines if "score" in line] == [None, 1, 3, None, 2]
     assert [json.loads(text)[0] for text in exports] == [10, 30]
-    assert sorted(int(path.name[5:]) for path in (unbroken[0] / "checkpoints").iterdir()) == [20, 30]
+    assert sorted(int(path.name[5:]) for path in (unbroken[0] / "checkpoints").iterdir()) == [
+        20,
+        30,
+    ]
 
 
 @pytest.mark.parametrize("damaged", [False, True])

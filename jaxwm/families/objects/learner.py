@@ -80,9 +80,10 @@ def _loss(corpus: Corpus, model: ObjectModel, recipe: Recipe, phase: Phase) -> L
     """Each field has a robust loss of its own, so that one tumbling body drowns no other."""
     averaging, weights = field_weights(corpus.environments.canonical)
     size, scale = model.sizes[0], corpus.state_normalizer.scale
+    whole = Normalizer.beside(*corpus.normalizers)
 
     def loss(params: Any, data: Rows, draws: Draws) -> jax.Array:
-        windows = data.normalizer.denormalize(data.windows(draws.starts, phase.horizon))
+        windows = whole.denormalize(data.windows(draws.starts, phase.horizon))
         mask = data.masks[data.environment_of(draws.starts)].astype(jnp.float32)
         present = model.layout.split(mask)[1][..., 0]
         trained = replace(model, params=with_products(params, recipe.products))

@@ -1,0 +1,1 @@
+"""Training runs from start to end, and their folders and checkpoints."""
