@@ -1,10 +1,30 @@
-"""What the schema lets us say in physical terms: millimetres and degrees."""
+"""Errors in physical terms: a column's own unit, millimetres and degrees."""
 
 import numpy as np
 
-from jaxwm.data.schema import Field, Schema
+from jaxwm.arrays import Array, namespace
+from jaxwm.data.geometry import difference, wrapped
+from jaxwm.data.schema import Field, Geometry, Schema
 
 UNITS = {"position": "mm", "angles": "deg", "heading": "deg", "quaternion": "deg"}
+
+
+def squared_misses(predicted: Array, truth: Array, geometry: Geometry) -> Array:
+    """Raw [..., S] twice -> [..., S] the squared error of each column, in its own unit.
+
+    Each of a quaternion's four columns holds the squared angle between the two orientations, in
+    degrees, since an error in one component means nothing.
+    """
+    xp = namespace(predicted, truth)
+    squared: Array = xp.square(difference(predicted, truth, geometry))
+    for columns in geometry.quaternions:
+        alone = Geometry(quaternions=((0, 1, 2, 3),))
+        ours, theirs = (wrapped(x[..., np.array(columns)], alone) for x in (predicted, truth))
+        # The chord keeps its precision at small angles, where the arc cosine has none.
+        chord = xp.linalg.norm(difference(ours, theirs, alone), axis=-1, keepdims=True)
+        angle = xp.degrees(4 * xp.arcsin(chord / 2))
+        squared = xp.where(np.isin(np.arange(truth.shape[-1]), columns), angle**2, squared)
+    return squared
 
 
 def physical_errors(
@@ -13,6 +33,8 @@ def physical_errors(
     """Raw [W, S] twice -> [W] for each field that has a unit; infinite where not a number."""
     errors = {}
     with np.errstate(all="ignore"):
+        if schema.geometry.angles:
+            predicted = truth + difference(predicted, truth, schema.geometry)
         for field in schema.fields:
             if field.kind in UNITS:
                 pair = (x[:, schema.columns(field.name)].astype(float) for x in (predicted, truth))

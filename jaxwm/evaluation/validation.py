@@ -11,17 +11,25 @@ from jax.sharding import Mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.evaluation.metrics import mean_of, summarize
 from jaxwm.evaluation.scoring import HORIZON, Windows, score_windows
+from jaxwm.evaluation.still import still_columns
 from jaxwm.models.base import WorldModel
 from jaxwm.models.unchanged import Unchanged
 
 SELECT_BY = "rollout_nmse"
-ROLLOUT_WINDOWS = 4096
+ROLLOUT_WINDOWS = 4096  # of up to HORIZON steps; longer ones are fewer
+_OWN_TRANSITIONS = 16_384  # of a user's data, which may have millions
 Validator = Callable[[WorldModel], dict[str, Any]]
 
 
-def make_validator(datasets: Sequence[Dataset], mesh: Mesh, context: int = 1) -> Validator:
-    """Each dataset is scored with its own normaliser. Over several, a figure is their mean."""
-    validators = {dataset.name: _dataset_validator(dataset, mesh, context) for dataset in datasets}
+def make_validator(
+    datasets: Sequence[Dataset], mesh: Mesh, context: int = 1, horizon: int = HORIZON
+) -> Validator:
+    """A function that scores a model on free runs of `horizon` steps, after `context` rows.
+
+    Each dataset is scored with its own normaliser. Over several, a figure is their mean. Short
+    episodes shorten the runs, and the cost is bounded however large the validation split is.
+    """
+    validators = {data.name: _dataset_validator(data, mesh, context, horizon) for data in datasets}
 
     def validate(model: WorldModel) -> dict[str, Any]:
         parts = {name: validator(model) for name, validator in validators.items()}
@@ -36,16 +44,17 @@ def make_validator(datasets: Sequence[Dataset], mesh: Mesh, context: int = 1) ->
     return validate
 
 
-def _dataset_validator(dataset: Dataset, mesh: Mesh, context: int) -> Validator:
+def _dataset_validator(dataset: Dataset, mesh: Mesh, context: int, horizon: int) -> Validator:
     data, schema, normalizer = dataset.val, dataset.schema, dataset.normalizers[0]
-    transitions = Windows.of(data, schema, 1, context=context)
-    windows = Windows.of(
-        data, schema, HORIZON, ROLLOUT_WINDOWS, context=context, subset=dataset.subset
-    )
+    own = dataset.unit_free
+    transitions = Windows.of(data, schema, 1, _OWN_TRANSITIONS if own else None, context=context)
+    count = max(8, ROLLOUT_WINDOWS * HORIZON // max(HORIZON, data.fit_horizon(horizon)))
+    windows = Windows.of(data, schema, horizon, count, context=context, subset=dataset.subset)
+    still = still_columns(schema.geometry, data, dataset.train) if own else ()
+    score = functools.partial(score_windows, normalizer=normalizer, mesh=mesh, ignored=still)
 
     def errors(model: WorldModel) -> tuple[float, np.ndarray]:
-        one_step = score_windows(model, transitions, normalizer, mesh).by_window
-        return float(one_step.mean()), score_windows(model, windows, normalizer, mesh).by_window
+        return float(score(model, transitions).by_window.mean()), score(model, windows).by_window
 
     baseline = functools.cache(lambda: errors(Unchanged(data.sizes)))
 
