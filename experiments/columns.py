@@ -11,17 +11,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnOptions:
-    states: tuple[str, ...] | None = None
+    states: tuple[str, ...] = ()
     """The columns to predict: headers, or patterns such as 'pos_*'."""
-    actions: tuple[str, ...] | None = None
+    actions: tuple[str, ...] = ()
     """The columns that drive them, or none."""
     time: str | None = None
     """The time stamps, as numbers or dates, or none. Default: a column with a name like time."""
     episode: str | None = None
     """A column that tells the runs in a file apart, or none. Default: one named like episode."""
-    angles: tuple[str, ...] | None = None
+    angles: tuple[str, ...] = ()
     """The states that wrap, or none. NAME=360 gives the period. Default: found in the data."""
-    quaternions: tuple[str, ...] | None = None
+    quaternions: tuple[str, ...] = ()
     """The four columns of each orientation, or none. Default: found in the data."""
     time_step: float | None = None
     """Resample to this time between rows, in the time column's unit."""
@@ -33,4 +33,4 @@ class ColumnOptions:
     def columns(self) -> ColumnChoices:
         """Those that were given, as keyword arguments for `load_files` and `load_log`."""
         given = {field.name: getattr(self, field.name) for field in fields(ColumnOptions)}
-        return cast("ColumnChoices", {key: v for key, v in given.items() if v is not None})
+        return cast("ColumnChoices", {key: v for key, v in given.items() if v not in (None, ())})

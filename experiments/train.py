@@ -77,15 +77,16 @@ def run(options: Options) -> None:
     import bridge
     from experiments.reports.evaluation_page import publish
     from experiments.reports.terminal import Terminal
+    from jaxwm import evaluate
     from jaxwm.backend.devices import is_writer, writer_first
-    from jaxwm.evaluation.report import evaluate
     from jaxwm.runs.folder import RunFolder
-    from jaxwm.runs.train import train
+    from jaxwm.runs.train import datasets_for_run, train
 
     init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
     with Terminal(quiet=not is_writer()) as terminal:
         with writer_first():
             datasets = _datasets(options, recipe, out, init, terminal)
+        datasets = datasets_for_run(datasets, recipe, out)
         for data in datasets:
             _introduce(data, terminal)
         terminal.say(f"Model: {options.model}. Recipe: {recipe.name}. Folder: {out}")
@@ -153,7 +154,6 @@ def _introduce(data: Dataset, progress: Progress) -> None:
 def _datasets(
     options: Options, recipe: Recipe, out: Path, init: WorldModel | None, progress: Progress
 ) -> list[Dataset]:
-    from jaxwm.data.split import as_when_begun
     from jaxwm.loading import load_files, load_task
     from jaxwm.models.provenance import provenance_of
     from jaxwm.runs.folder import RunFolder
@@ -162,13 +162,8 @@ def _datasets(
         # A model that knows its columns is fine-tuned on those, at its own rate.
         named = [schema for schema in provenance_of(init).schemas if schema.names] if init else []
         task, schema = next(iter(options.task), None), named[0] if len(named) == 1 else None
-        data = load_files(
-            options.data, options.val_data or None, task, schema=schema, **options.columns()
-        )
-        folder = RunFolder(out)
-        if folder.settings_file.exists() and (begun := folder.read())["version"] == 1:
-            data = as_when_begun(data, begun["settings"]["data"][0])
-        return [replace(data, unit_free=False) if recipe.name == "reference" else data]
+        files = options.data, options.val_data or None
+        return [load_files(*files, task, schema=schema, **options.columns())]
     # A run that began offline must not switch to the official data when the network is back.
     earlier = RunFolder(out).data_sources() if options.source == "auto" else []
     sources = [source for source in earlier if source != "user"] + [options.source] * len(

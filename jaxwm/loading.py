@@ -20,7 +20,7 @@ from jaxwm.data.trajectories import Trajectories
 from jaxwm.data.writer import write_table
 from jaxwm.errors import InputError
 from jaxwm.ogbench.catalogue import dataset_named
-from jaxwm.ogbench.cube.layout import cube_schema, subset_for
+from jaxwm.ogbench.cube.layout import subset_for
 from jaxwm.ogbench.sources import source_of, task_files
 from jaxwm.ogbench.tasks import SourceChoice, Split
 from jaxwm.progress import Progress
@@ -61,7 +61,7 @@ def load_task(
         named, source, splits=("train", held_out), fraction=simulated_fraction, progress=progress
     )
     train, val = map(read_trajectories, files)
-    schema = _schema_of(task) or Schema.plain(*train.sizes)
+    schema = named.schema or Schema.plain(*train.sizes)
     return Dataset(named.name, used, schema, train, val, subset_for(schema))
 
 
@@ -94,15 +94,19 @@ def load_log(
     data: Files,
     schema: Schema | None = None,
     task: str | None = None,
+    *,
+    open_ended: bool = False,
     **columns: Unpack[ColumnChoices],
 ) -> Recording:
     """Whole logs with no split, and with each row's time stamp and file. See `load_files`.
 
     With a model's `schema`, the columns are found by their names, its geometry holds, and runs at
-    another rate are resampled or refused. `columns` overrule it.
+    another rate are resampled or refused. `columns` overrule it. With `open_ended`, a run may go
+    on with planned actions and empty states: those rows repeat the last state, as not `measured`.
     """
     paths = paths_of(data)
-    return _recording(_subject([paths], task, schema), partial(read_log, paths), Columns(**columns))
+    subject, read = _subject([paths], task, schema), partial(read_log, paths)
+    return _recording(subject, read, Columns(**columns), open_ended=open_ended)
 
 
 def load_arrays(
@@ -158,17 +162,16 @@ def _subject(groups: Sequence[Sequence[Path]], task: str | None, schema: Schema 
     kinds = {sources[path][0] for path in groups[0]}
     source = kinds.pop() if len(kinds) == 1 else "user"
     if name:
-        return _Subject(name, source, _schema_of(name) or schema, is_task=True)
+        return _Subject(name, source, dataset_named(name).schema or schema, is_task=True)
     return _Subject(name_of(groups[0]), source, schema)
 
 
-def _schema_of(task: str) -> Schema | None:
-    cubes = dataset_named(task).cubes
-    return cube_schema(cubes) if cubes else None
-
-
 def _recording(
-    subject: _Subject, read: Callable[[Columns], Log], columns: Columns, settled: bool = True
+    subject: _Subject,
+    read: Callable[[Columns], Log],
+    columns: Columns,
+    settled: bool = True,
+    open_ended: bool = False,
 ) -> Recording:
     """`settled` says that the subject's schema is a model's, which leaves nothing to find."""
     name, source, known, is_task = subject
@@ -186,7 +189,7 @@ def _recording(
         geometry = known.geometry
     if is_task:
         columns = replace(columns, acts_on=columns.acts_on or "next-row")
-    log, found = mended(log, columns, geometry)
+    log, found = mended(log, columns, geometry, open_ended)
     if known:
         found = replace(
             known,

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxwm.data.columns import shown
 from jaxwm.data.geometry import difference
-from jaxwm.data.log import Log, counted, stretches
+from jaxwm.data.log import Log, counted, stretches, windows_sample
 from jaxwm.data.motion import quantile
 from jaxwm.data.schema import Geometry
 from jaxwm.errors import InputError
@@ -27,11 +27,9 @@ class Pace:
 def in_order(log: Log) -> Log:
     """With time stamps that rise within each episode."""
     assert log.times is not None
-    if ((np.diff(log.times) > 0) | log.ends[:-1]).all() and np.isfinite(log.times.sum()):
-        return log
-    for mend in (_with_stray_stamps_mended, _sorted, _without_repeats):
-        log = mend(log)
-    return log
+    if not (((np.diff(log.times) > 0) | log.ends[:-1]).all() and np.isfinite(log.times.sum())):
+        log = _without_repeats(_sorted(_with_stray_stamps_mended(log)))
+    return _without_bursts(log)
 
 
 def pace_of(log: Log, geometry: Geometry, wanted: float | None) -> Pace:
@@ -219,6 +217,31 @@ def _without_repeats(log: Log) -> Log:
                     values[row] = np.where(np.isnan(values[row]), values[row - 1], values[row])
             log = log.noting(f"Dropped {counted(len(copies), 'repeated row')}", copies)
             log = log.take(np.delete(np.arange(len(log.ends)), copies - 1))
+    return _with_repeats_spread_out(log, "whose time stamp repeats")
+
+
+def _without_bursts(log: Log) -> Log:
+    """Rows that were taken evenly, but stamped as they arrived in batches, are spread out."""
+    assert log.times is not None
+    rows = windows_sample(log.ends, 1)
+    gaps = log.times[rows + 1] - log.times[rows]
+    if len(rows) < 50:
+        return log
+    long = gaps > (limit := 3 * np.median(gaps))
+    if (
+        long.sum() < max(10, 0.01 * len(rows))
+        or np.median(gaps[long]) * long.sum() < gaps[~long].sum()
+    ):
+        return log
+    steps = np.abs(log.states[rows + 1] - log.states[rows])
+    if (quantile(steps[long], 0.5) > 2 * quantile(steps[~long], 0.5)).any():
+        return log  # time did pass between the batches
+    opens = np.append(True, (np.diff(log.times) > limit) | log.ends[:-1])
+    batched = replace(log, times=log.times[opens][np.cumsum(opens) - 1])
+    return _with_repeats_spread_out(batched, "that arrived in batches")
+
+
+def _with_repeats_spread_out(log: Log, which: str) -> Log:
     assert log.times is not None
     times = log.times.copy()
     repeats = np.flatnonzero((np.diff(times) == 0) & ~log.ends[:-1]) + 1
@@ -228,7 +251,7 @@ def _without_repeats(log: Log) -> Log:
     for episode in np.unique(np.searchsorted(bounds, repeats, "right") - 1):
         own = times[bounds[episode] : bounds[episode + 1]]
         own[:] = _spread_out(own, log, bounds[episode])
-    text = f"Spread out {counted(len(repeats), 'row')} whose time stamp repeats"
+    text = f"Spread out {counted(len(repeats), 'row')} {which}"
     return replace(log, times=times).noting(text, repeats)
 
 

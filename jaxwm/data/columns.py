@@ -114,12 +114,12 @@ def matches(name: str, headers: Headers, taken: Collection[str] = ()) -> tuple[s
     known = {column: (column,) for columns in headers.values() for column in columns} | {**headers}
     if name in known:
         return known[name]
-    bare, unit = name_and_unit(name)
+    unit = name_and_unit(name)[1]
     alike = [h for h in known if folded(h) == folded(name)] or [
         header
         for header in known
-        for other, other_unit in [name_and_unit(header)]
-        if folded(other) == folded(bare) and (unit == other_unit or None in (unit, other_unit))
+        if bare_name(header) == bare_name(name)
+        and len({unit, name_and_unit(header)[1]} - {None}) < 2
     ]
     if len(alike) > 1:
         raise InputError(f"{name!r} could be {listing(alike)}; give the header as it stands")
@@ -127,8 +127,12 @@ def matches(name: str, headers: Headers, taken: Collection[str] = ()) -> tuple[s
         return known[alike[0]]
     # Brackets are more often part of a header than a set of letters, so that reading comes first.
     for pattern in (name.replace("[", "[[]"), name):
-        for spell in (str, folded, lambda header: name_and_unit(header)[0]):
-            hits = [h for h in known if fnmatch.fnmatchcase(spell(h), spell(pattern))]
+        for spell, wanted in (
+            (str, pattern),
+            (folded, folded(pattern)),
+            (bare_name, folded(pattern)),
+        ):
+            hits = [header for header in known if fnmatch.fnmatchcase(spell(header), wanted)]
             if found := tuple(dict.fromkeys(c for h in hits for c in known[h] if c not in taken)):
                 return found
     return ()
@@ -156,3 +160,8 @@ def select(
             )
         chosen += found
     return tuple(dict.fromkeys(chosen))
+
+
+def bare_name(header: str) -> str:
+    """A header without its unit, for comparing."""
+    return folded(name_and_unit(header)[0])

@@ -18,14 +18,33 @@ _CONTEXT = 3  # rows on each side, from which a gap is estimated
 _MOST_FEATURES = 400
 
 
-def noting_missing(log: Log) -> Log:
+def open_ends(log: Log) -> np.ndarray:
+    """The rows that have no state at all, from some row of an episode to its last."""
+    rows = incomplete(log.states)
+    rows = rows[np.isnan(log.states[rows]).all(axis=1)]
+    first, last = stretches(rows, log.ends)
+    return rows[np.repeat(log.ends[last] & ~log.ends[first - 1], last - first + 1)]
+
+
+def with_states_held(log: Log, rows: np.ndarray) -> Log:
+    """Each stretch of `rows` repeats the state before it, and is marked. Works in place."""
+    first, last = stretches(rows, log.ends)
+    log.states[rows] = log.states[np.repeat(first - 1, last - first + 1)]
+    measured = np.ones(len(log.ends), bool)
+    measured[rows] = False
+    return replace(log, measured=measured)
+
+
+def noting_missing(log: Log, open_ended: bool) -> Log:
     """With a note of the values that are not finite, all of which become NaN. Works in place."""
     size, cells = log.states.shape[1], []
     for offset, values in ((0, log.states), (size, log.actions)):
         rows = incomplete(values)
         at, columns = np.nonzero(~np.isfinite(values[rows]))
         values[rows[at], columns] = np.nan
-        used = ~log.ends[rows[at]] | (offset == 0)
+        used = ~log.ends[rows[at]]
+        if values is log.states:
+            used = ~np.isin(rows[at], open_ends(log) if open_ended else [])
         cells.append(np.stack([rows[at][used], offset + columns[used]]))
     rows, columns = np.concatenate(cells, axis=1)
     if len(rows) == 0:
@@ -89,7 +108,7 @@ def filled(log: Log, geometry: Geometry) -> Log:
     size = log.states.shape[1]
     _interpolate(log, log.states, rows, missing[:, :size], stepwise[:size], geometry)
     _interpolate(log, log.actions, rows, missing[:, size:], stepwise[size:], Geometry())
-    measured = np.ones(len(log.ends), bool)
+    measured = np.ones(len(log.ends), bool) if log.measured is None else log.measured.copy()
     measured[rows] = False
     log = replace(log, measured=measured)
     _refine(log, rows, missing & ~stepwise, geometry)
@@ -225,6 +244,7 @@ def _refine(log: Log, rows: np.ndarray, missing: np.ndarray, geometry: Geometry)
         log.states[cells] = np.where(wanted[:, :size], better, log.states[cells])
         log.actions[cells] += corrections[:, size:]
     # An estimate must not widen a column's range, which the normaliser is fitted to.
+    missing = missing & free
     for values, wanted in ((log.states, missing[:, :size]), (log.actions, missing[:, size:])):
         estimates = values[rows]
         values[rows] = np.where(wanted, np.nan, estimates)

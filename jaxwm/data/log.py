@@ -81,10 +81,7 @@ class Log:
     @property
     def column_names(self) -> tuple[str, ...]:
         """Of the states and then the actions."""
-        if self.names:
-            return self.names.states + self.names.actions
-        widths = {"observations": self.states.shape[1], "actions": self.actions.shape[1]}
-        return tuple(f"{key}[{index}]" for key, size in widths.items() for index in range(size))
+        return column_names(self.names, (self.states.shape[1], self.actions.shape[1]))
 
     def place(self, row: int, column: str | None = None) -> Place:
         return Place(self.runs[self.run_of[row]], int(self.rows[row]), column)
@@ -132,6 +129,14 @@ class Log:
                     f"{place.run}: '{key}' is not finite at row {place.row}, column {column}"
                 )
         return Trajectories(self.states, self.actions, self.bounds, self.measured)
+
+
+def column_names(names: Names | None, sizes: tuple[int, int]) -> tuple[str, ...]:
+    """The headers of the states and then the actions or, without any, `observations[0]` and on."""
+    if names:
+        return names.states + names.actions
+    arrays = zip(("observations", "actions"), sizes, strict=True)
+    return tuple(f"{key}[{index}]" for key, size in arrays for index in range(size))
 
 
 def joined(logs: Sequence[Log]) -> Log:

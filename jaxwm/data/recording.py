@@ -7,7 +7,7 @@ import numpy as np
 from jaxwm.data import clock, gaps, glitches, resets, timing
 from jaxwm.data.columns import Columns
 from jaxwm.data.dataset import Source
-from jaxwm.data.log import Finding, Log, Run, counted, incomplete
+from jaxwm.data.log import Finding, Log, Run, column_names, counted, incomplete
 from jaxwm.data.motion import Motion
 from jaxwm.data.rotations import with_geometry
 from jaxwm.data.schema import Field, Geometry, Schema
@@ -44,6 +44,11 @@ class Recording:
         return tuple(map(str, self.findings))
 
     @property
+    def column_names(self) -> tuple[str, ...]:
+        """Of the states and then the actions."""
+        return column_names(self.schema.names, self.schema.sizes)
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """Each episode's file and label, as text."""
         return tuple(map(str, self.runs))
@@ -56,10 +61,13 @@ class Recording:
         return np.rint(self.times * 1e6).astype("datetime64[us]") if self.dated else self.times
 
 
-def mended(log: Log, columns: Columns, geometry: Geometry | None = None) -> tuple[Log, Schema]:
+def mended(
+    log: Log, columns: Columns, geometry: Geometry | None = None, open_ended: bool = False
+) -> tuple[Log, Schema]:
     """A log whose every step is one time step of the system, and what its columns are.
 
-    The arrays of `log` are reused. `geometry` is found from the data unless it is given.
+    The arrays of `log` are reused. `geometry` is found from the data unless it is given. With
+    `open_ended`, an episode may go on with actions alone.
 
     Raises:
         InputError: where the log is ambiguous, or too little of it can be used.
@@ -67,7 +75,7 @@ def mended(log: Log, columns: Columns, geometry: Geometry | None = None) -> tupl
     # Missing values run through all of the arithmetic below.
     with np.errstate(invalid="ignore", over="ignore"):
         judge_jumps, step, ticks = columns.jumps == "mend", None, None
-        log = gaps.noting_missing(log)
+        log = gaps.noting_missing(log, open_ended)
         if log.times is not None:
             log = clock.in_order(log)
         elif columns.time_step is not None:
@@ -87,6 +95,8 @@ def mended(log: Log, columns: Columns, geometry: Geometry | None = None) -> tupl
             log = _with_true_ends(log, geometry, motion, ticks)
         if ticks is not None:
             log = gaps.with_lost_rows(log, ticks)
+        if open_ended and len(planned := gaps.open_ends(log)):
+            log = gaps.with_states_held(log, planned)
         log = gaps.filled(log, geometry)
 
         own_row = columns.acts_on == "own-row"

@@ -26,6 +26,7 @@ class _Yardstick:
     log: Log
     geometry: Geometry
     ticks: np.ndarray | None  # [N] time steps from each row to the next
+    middle: np.ndarray  # [S + A] stands in for what is missing
     weights: np.ndarray  # [S + A, S]
     shift: np.ndarray  # [S]
     limits: np.ndarray  # [S] no ordinary step is further than this from both guess and course
@@ -43,7 +44,9 @@ class _Yardstick:
 
     def misses(self, rows: np.ndarray) -> np.ndarray:
         """[n, S] each step less the guess."""
-        return self.steps(rows) - np.nan_to_num(self.inputs(rows)) @ self.weights - self.shift
+        inputs = self.inputs(rows)
+        inputs = np.where(np.isnan(inputs), self.middle, inputs)
+        return self.steps(rows) - inputs @ self.weights - self.shift
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         return np.abs(self.misses(rows))
@@ -93,14 +96,26 @@ def check_not_interleaved(log: Log, geometry: Geometry) -> None:
     def apart(lag: int) -> np.ndarray:
         return quantile(np.abs(difference(log.states[rows + lag], log.states[rows], geometry)), 0.5)
 
-    next_row = apart(1)
-    moving = next_row > 0
-    for lag in range(2, most + 1 if moving.any() else 0):
-        near = apart(lag)
-        alike = (3 * near < next_row) & (2 * near < apart(8 * lag))
-        # A steady oscillation returns too, but its neighbouring rows are closer than others.
-        if alike[moving].mean() >= 0.5 and (
-            lag == 2 or (next_row > 0.7 * apart(lag // 2))[alike].all()
+    def unpredicted(lags: int) -> np.ndarray:
+        """[S] the median miss of a column's own last few rows, which foretell an oscillation."""
+        runs = np.nan_to_num(log.states[rows[:, None] + np.arange(lags + 1)].astype(float))
+        misses = []
+        for *past, present in runs.T:
+            weights, shift = least_squares(np.transpose(past), present[:, None])
+            misses.append(
+                np.median(np.abs(np.transpose(past) @ weights + shift - present[:, None]))
+            )
+        return np.array(misses)
+
+    distances = np.array([apart(lag) for lag in range(1, most + 1)])
+    moving = distances[0] > 0
+    unrelated = distances[0] > 0.5 * distances.max(axis=0)
+    for lag in range(2, most + 1 if unrelated[moving].sum() >= moving.sum() / 2 > 0 else 0):
+        near = distances[lag - 1]
+        alike = unrelated & (3 * near < distances[0]) & (2 * near < apart(8 * lag))
+        if (
+            alike.any()
+            and (alike & (2 * near < unpredicted(min(lag - 1, 6))))[moving].mean() >= 0.5
         ):
             raise InputError(
                 f"{log.where}: each row continues the one {lag} rows before it, as if {lag} "
@@ -111,7 +126,7 @@ def check_not_interleaved(log: Log, geometry: Geometry) -> None:
 
 def _fit(log: Log, geometry: Geometry, ticks: np.ndarray | None) -> _Yardstick | None:
     size = log.states.shape[1]
-    stick = _Yardstick(log, geometry, ticks, np.zeros(0), np.zeros(size), np.zeros(size))
+    stick = _Yardstick(log, geometry, ticks, *[np.zeros(0)] * 4)
     rows = windows_sample(log.ends, 1)
     inputs, steps = stick.inputs(rows), stick.steps(rows)
     complete = np.isfinite(inputs).all(axis=1) & np.isfinite(steps).all(axis=1)
@@ -119,12 +134,16 @@ def _fit(log: Log, geometry: Geometry, ticks: np.ndarray | None) -> _Yardstick |
     if len(rows) < _FEWEST_STEPS:
         return None
     weights, shift = np.zeros((inputs.shape[1], size)), np.zeros(size)
+    # Neither the resets nor the filler that stands for the action at one may bend the fit.
+    low, high = quantile(inputs, (0.1, 0.9))
+    central = ((np.abs(2 * inputs - low - high) <= 8 * (high - low)) | (low == high)).all(axis=1)
+    central |= central.mean() < 0.7
     for _ in range(3 if len(rows) > 10 * inputs.shape[1] else 0):
         errors = np.abs(steps - inputs @ weights - shift)
         usual = (errors <= 2 * quantile(errors, 0.85)).mean(axis=1)
-        kept = usual >= np.quantile(usual, 0.15)  # the resets themselves must not bend the fit
+        kept = central & (usual >= np.quantile(usual, 0.15))
         weights, shift = least_squares(inputs[kept], steps[kept])
-    stick = replace(stick, weights=weights, shift=shift)
+    stick = replace(stick, middle=inputs.mean(axis=0, dtype=float), weights=weights, shift=shift)
     ordinary = np.minimum(quantile(stick.errors(rows), 0.9), quantile(stick.leaps(rows), 0.95))
     return replace(stick, limits=_SURPRISE * ordinary)
 
@@ -132,9 +151,9 @@ def _fit(log: Log, geometry: Geometry, ticks: np.ndarray | None) -> _Yardstick |
 def _with_flags_in_place(stick: _Yardstick, motion: Motion) -> Log:
     """If the jumps come a row before or after the flags, and not at them, the flags move."""
     log = stick.log
-    flags = np.flatnonzero(log.ends[1:-2] & (log.run_of[:-3] == log.run_of[3:])) + 1
-    flags = flags[~log.ends[flags - 1] & ~log.ends[flags + 1]]
-    if len(flags) == 0:
+    flags = np.flatnonzero(log.ends[1:-1] & (log.run_of[:-2] == log.run_of[2:])) + 1
+    inner = ~log.ends[flags - 1] & ~log.ends[flags + 1]
+    if not inner.any():
         return log
     scale = np.maximum(
         quantile(stick.errors(windows_sample(log.ends, 1, 4000)), 0.9), 1e-3 * motion.reach
@@ -145,8 +164,8 @@ def _with_flags_in_place(stick: _Yardstick, motion: Motion) -> Log:
         for offset in (-1, 0, 1)
     )
     for offset, there, when in ((-1, early, "after"), (1, late, "before")):
-        if np.median(there) > max(3, 4 * np.median(at)):
-            moved = flags[at < np.maximum(3, there)]
+        if np.median(there[inner]) > max(3, 4 * np.median(at[inner])):
+            moved = flags[at < np.maximum(3, there * inner)]
             ends = log.ends.copy()
             ends[moved], ends[moved + offset] = False, True
             text = f"Moved {counted(len(moved), 'end flag')} that stood a row {when} the last state"
@@ -161,13 +180,17 @@ def _resets(stick: _Yardstick, motion: Motion) -> np.ndarray:
     rows, wildness = _screened(stick, motion.lively)
     # The wildest steps set the standard, which keeps the hardest collisions out.
     wild = wildness > max(1, np.median(wildness[wildness > 1]) / 4 if (wildness > 1).any() else 1)
-    found = np.union1d(_most_jump(stick, motion, rows), _land_together(stick, motion, rows[wild]))
+    found = np.union1d(
+        _most_jump(stick, motion, rows, wildness), _land_together(stick, motion, rows[wild])
+    )
     if len(found) == 0 or _follow_the_actions(stick, found, motion.lively):
         return np.empty(0, int)
     return np.union1d(found, np.intersect1d(rows, _at_the_time_limit(stick.log.cut_after(found))))
 
 
-def _most_jump(stick: _Yardstick, motion: Motion, rows: np.ndarray) -> np.ndarray:
+def _most_jump(
+    stick: _Yardstick, motion: Motion, rows: np.ndarray, wildness: np.ndarray
+) -> np.ndarray:
     """Those of `rows` after which most columns jump."""
     clear = np.maximum(stick.limits, 0.1 * motion.reach)
     able = motion.lively & (stick.limits < motion.reach)
@@ -186,12 +209,12 @@ def _most_jump(stick: _Yardstick, motion: Motion, rows: np.ndarray) -> np.ndarra
     far = np.abs(stick.steps(rows)[:, able]) > 0.2 * (high - low)[able]
     sure = (jumped.mean(axis=1) > 0.5) & ((jumped & outsized & far).mean(axis=1) >= 0.5)
     # A column that hardly jumps except in those resets gives away the ones that land nearby.
-    witnesses = jumped[sure].sum(axis=0) >= np.maximum(3, 0.4 * jumped.sum(axis=0))
+    witnesses = stirred[sure].sum(axis=0) >= np.maximum(3, 0.3 * stirred.sum(axis=0))
     if not witnesses.any():
         return rows[sure]
-    likely = (stirred[:, witnesses].mean(axis=1) >= 0.8) & (
-        jumped[:, witnesses].mean(axis=1) >= 0.5
-    )
+    unforeseen = (stick.errors(rows) > stick.limits)[:, able].mean(axis=1) >= 0.8
+    unforeseen &= wildness > np.median(wildness[sure]) / 10
+    likely = unforeseen & (stirred[:, witnesses].mean(axis=1) >= 0.5)
     blatant = (jumped & far & (jumps > 10 * motion.extreme[able]))[:, witnesses].any(axis=1)
     return rows[sure | likely | blatant]
 
@@ -287,6 +310,11 @@ def _cut_at_lone_jumps(stick: _Yardstick, motion: Motion) -> Log:
     for column in np.unique(columns):
         rows = leaps[columns == column]
         rows = rows[(stick.jumps(rows)[:, column] > limits[column] / 2) & ~log.ends[rows]]
+        # A reading that is constant on one side has been switched on or off, as by a grasp.
+        sides = log.states[
+            np.clip(rows[:, None] + [[[-5, -2, 0]], [[1, 3, 6]]], 0, len(log.ends) - 1), column
+        ]
+        rows = rows[(np.ptp(sides, axis=2) != 0).all(axis=0)]
         if len(rows) and not felt_elsewhere(stick.log, stick.geometry, rows, rows + 1, column):
             name = log.column_names[column]
             log = log.cut_after(rows).noting(

@@ -209,12 +209,16 @@ def test_truncated_missing_and_oversized_files(tmp_path, monkeypatch):
 
 def test_any_cached_ogbench_dataset_loads_by_name(tmp_path):
     with pytest.raises(InputError, match="JAXWM_OFFLINE"):
-        jaxwm.load_task("puzzle-3x3")
+        jaxwm.load_task("antmaze-large-navigate")
     (tmp_path / "ogbench").mkdir()
     for split in ("", "-val"):
-        toys.save_npz(tmp_path / "ogbench" / f"puzzle-3x3-play-v0{split}.npz", DATA)
-    dataset = jaxwm.load_task("puzzle-3x3-play-singletask-task2-v0")
-    assert (dataset.name, dataset.source, dataset.train.episodes) == ("puzzle-3x3", "official", 3)
+        toys.save_npz(tmp_path / "ogbench" / f"antmaze-large-navigate-v0{split}.npz", DATA)
+    dataset = jaxwm.load_task("antmaze-large-navigate-singletask-task2-v0")
+    assert (dataset.name, dataset.source, dataset.train.episodes) == (
+        "antmaze-large-navigate",
+        "official",
+        3,
+    )
     assert dataset_named("cube-double-noisy-v0").cubes.cubes == 2
     for name, message in [
         ("visual-scene-play-v0", "pixels"),

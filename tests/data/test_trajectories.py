@@ -1,13 +1,9 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.data.split import hold_out
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.errors import InputError
-from tests import toys
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=6), st.integers(1, 8))
@@ -30,12 +26,3 @@ def test_normalizer_follows_the_published_formula():
     normalizer = Normalizer.fit(np.array([[1, 5, 0], [4, 5, 0.004]], np.float32))
     np.testing.assert_allclose(normalizer.offset, [2.5, 5, 0.002])
     np.testing.assert_allclose(normalizer.scale, [1.5, 0.005, 0.005])
-
-
-def test_holding_out_keeps_episodes_whole_and_apart():
-    data = toys.pendulum(20)
-    train, val = hold_out(data)
-    assert train.fingerprints + val.fingerprints == data.fingerprints
-    assert val.episodes == 2
-    with pytest.raises(InputError, match="cannot be split"):
-        hold_out(toys.pendulum(1, rows=3))

@@ -14,9 +14,7 @@ import bridge
 import jaxwm
 from experiments import export
 from jaxwm.cart.lab import Lab
-from jaxwm.data.split import as_when_begun
 from jaxwm.models.network import MlpSizes
-from jaxwm.runs.folder import RunFolder
 from jaxwm.training.recipes import Phase, Recipe
 
 FAMILIES = ("mlp", "ensemble", "diffusion", "objects")
@@ -64,9 +62,6 @@ def test_a_finished_run_exports_its_best_model():
 
 def test_an_unfinished_run_resumes_and_ends_as_the_finished_one_did():
     before, dataset = log_of("unfinished-mlp"), jaxwm.load_files("log.npz")
-    dataset = as_when_begun(
-        dataset, RunFolder(Path("unfinished-mlp")).read()["settings"]["data"][0]
-    )
     model = jaxwm.train(dataset, RECIPE, model="mlp", out="unfinished-mlp", export=bridge.save)
     chex.assert_trees_all_close(model, bridge.load("mlp.pt"), atol=1e-4)
     after = log_of("unfinished-mlp")
@@ -104,6 +99,5 @@ def test_a_run_whose_sizes_were_no_part_of_its_recipe_resumes():
     recipe, out = replace(RECIPE, network=stored.architecture), "unfinished-diffusion"
     with pytest.raises(jaxwm.InputError, match=r"network\.width is 8 there and 128 here"):
         jaxwm.train(dataset, replace(recipe, network=None), model="diffusion", out=out)
-    dataset = as_when_begun(dataset, RunFolder(Path(out)).read()["settings"]["data"][0])
     model = jaxwm.train(dataset, recipe, model="diffusion", out=out)
     chex.assert_trees_all_close(model, stored, atol=1e-3)

@@ -12,10 +12,13 @@ from jaxwm.errors import InputError
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 # Spreadsheets write these in the language of their user.
 TRUE, FALSE = ("true", "wahr", "vrai", "yes", "on"), ("false", "falsch", "faux", "no", "off")
+_SPACE = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_DATE_OR_CLOCK = r"\d:\d|\d[-/.]\w+[-/.]\d|[a-z]{3}.*\d{4}"
+_DAY = 86400
 _STAMP = (
-    r"^(?P<date>.*?)[ T_]*(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d{1,2}):"
+    r"^(?P<date>.*?)[ t_]*(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d{1,2}):"
     r"(?P<seconds>\d{1,2}(?:[.,]\d+)?)\s*(?P<half>[ap]m)?\s*(?:z|utc|(?P<zone>[-+]\d\d):?(?P<part>\d\d)?)?$"
-).replace("T", "t")
+)
 
 # Says where a row of the column is, for a message.
 Locate = Callable[[int], str]
@@ -27,18 +30,25 @@ def numbers(column: pa.ChunkedArray, locate: Locate, decimal: str = ".") -> pa.C
     Raises:
         InputError: at a text that has digits but is no number, since any reading is a guess.
     """
-    if not _is_text(column):
+    if not is_text(column.type):
         return (
             column if pa.types.is_floating(column.type) else column.cast(pa.float64(), safe=False)
         )
     text = pc.replace_substring(_tidy(column), "\N{MINUS SIGN}", "-")
+    # Thousands may be parted, where the mark that parts them cannot be the decimal one.
+    mark = "[.]" if decimal == "," else ","
+    spaced, marked = (rf"({each}\d{{3}})" for each in (_SPACE, mark))
+    groups = rf"({spaced}+([{decimal}]\d*)?|{marked}+[{decimal}]\d*|{marked}{{2,}})"
+    grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}{groups}$")
+    if pc.any(grouped).as_py():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, f"{mark}|{_SPACE}", ""), text)
     pattern = NUMBER.replace(r"\.", f"[{decimal}]")
     valid = pc.match_substring_regex(text, f"^{pattern}$")
     doubtful = pc.and_not(pc.match_substring_regex(text, r"^[^#]*\pN"), valid)
     if (row := pc.index(doubtful, True).as_py()) >= 0:
         raise InputError(
             f"{locate(row)}: {column[row].as_py()!r:.60} is not a plain number like "
-            f"-1234{decimal}5; save the column without units and thousands separators"
+            f"-1234{decimal}5; save the column as plain numbers, with no units or separators"
         )
     spelled = pc.if_else(valid, pc.replace_substring(text, decimal, "."), "nan")
     for words, value in ((TRUE, "1"), (FALSE, "0")):
@@ -57,10 +67,10 @@ def seconds(
         ticks = column.cast(pa.int32() if pa.types.is_time32(kind) else pa.int64())
         per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
         return pc.divide(ticks.cast(pa.float64(), safe=False), per_second), dated
-    if not _is_text(column):
+    if not is_text(column.type):
         return numbers(column, locate), False
     text = _tidy(column)
-    if not pc.mean(pc.match_substring_regex(text, r"\d:\d|\d[-/.]\w+[-/.]\d")).as_py():
+    if (pc.mean(pc.match_substring_regex(text, _DATE_OR_CLOCK)).as_py() or 0) < 0.5:
         return numbers(column, locate, decimal), False
     timed = pc.if_else(
         pc.match_substring(text, ":"), text, pc.binary_join_element_wise(text, "0:0:0", " ")
@@ -87,13 +97,15 @@ def seconds(
     distinct = pc.unique(dates).drop_null()
     days = _midnights(distinct.to_pylist(), lambda date: locate(pc.index(dates, date).as_py()))
     which = np.asarray(pc.index_in(dates, distinct).fill_null(0))
-    stamps = clock + (days[which] if len(days) else 0)
+    # A clock with no date beside it starts again at midnight.
+    passed = _DAY * np.cumsum(np.diff(clock, prepend=np.nan) < -0.95 * _DAY)
+    stamps = clock + (days[which] if days.any() else passed)
     return pa.chunked_array([pa.array(stamps, from_pandas=True)]), bool(days.any())
 
 
 def labels(column: pa.Array) -> np.ndarray:
     """[n] numbers, or text with None for an empty cell."""
-    if not _is_text(column):
+    if not is_text(column.type):
         return np.asarray(column.to_numpy(zero_copy_only=False))
     coded = pc.utf8_normalize(
         pc.utf8_trim_whitespace(column.cast(pa.string())), "NFC"
@@ -113,8 +125,7 @@ def blocks_of(table: pa.Table, label: str | None) -> list[dict[str, np.ndarray]]
     ]
 
 
-def _is_text(column: pa.Array | pa.ChunkedArray) -> bool:
-    kind = column.type
+def is_text(kind: pa.DataType) -> bool:
     return bool(
         pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_dictionary(kind)
     )
@@ -134,7 +145,7 @@ def _midnights(dates: list[str], locate: Callable[[str], str]) -> np.ndarray:
         try:
             day = parser.parse(
                 date,
-                datetime(1970, 1, 1),
+                default=datetime(1970, 1, 1),
                 dayfirst=day_first and not date[:4].isdigit(),
                 ignoretz=True,
             )

@@ -54,6 +54,7 @@ class Table:
     usual: Columns = Columns()  # what the format itself says of its columns
     layout: Callable[[], Log] | None = None  # reads `observations` and `actions`, if it has them
     unusable: tuple[str, ...] = ()  # what else it holds, for messages
+    wordy: frozenset[str] = frozenset()  # the headers over text, or over little at all
 
 
 class Stored(NamedTuple):

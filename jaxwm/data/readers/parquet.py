@@ -26,6 +26,11 @@ def open_parquet(path: Path, entries: Mapping[str, Sequence[str]] | None = None)
     headers, unusable = {}, []
     with reading(path, "Parquet"), path.open("rb") as raw, pq.ParquetFile(raw) as file:
         count = file.metadata.num_rows
+        wordy = frozenset(
+            f.name
+            for f in file.schema_arrow
+            if arrow.is_text(f.type) or pa.types.is_temporal(f.type)
+        )
         for field in file.schema_arrow:
             width = 0 if pa.types.is_nested(field.type) or "binary" in str(field.type) else 1
             if _is_list(field.type) and count and not pa.types.is_nested(field.type.value_type):
@@ -59,7 +64,7 @@ def open_parquet(path: Path, entries: Mapping[str, Sequence[str]] | None = None)
                         )
             return Cells(arrow.blocks_of(pa.table(columns), request.label), dated=dated)
 
-    return Table(str(path), headers, read, unusable=tuple(unusable))
+    return Table(str(path), headers, read, unusable=tuple(unusable), wordy=wordy)
 
 
 def _is_list(kind: pa.DataType) -> bool:

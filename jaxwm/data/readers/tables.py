@@ -10,6 +10,7 @@ from jaxwm.data.columns import (
     NONE,
     Columns,
     IfPresent,
+    bare_name,
     described,
     folded,
     listing,
@@ -63,7 +64,7 @@ def names_in(table: Table, columns: Columns) -> Names:
             for h, under in headers.items()
             if under == (h,) and h not in taken | exact and h != "T"
         ]
-        customary = (h for p in patterns for h in free if p.fullmatch(folded(name_and_unit(h)[0])))
+        customary = (h for p in patterns for h in free if p.fullmatch(bare_name(h)))
         if (name := single.setdefault(role, next(customary, None))) is not None:
             taken.add(name)
     chosen_states = select(states, headers, where, "states", taken)
@@ -128,9 +129,7 @@ def _names_like(names: Names, table: Table, columns: Columns) -> Names:
 
 def _check_units(tables: Sequence[Table], names: Names) -> None:
     """Refuse files that give one column in different units."""
-    used = {
-        folded(name_and_unit(name)[0]) for name in (*names.states, *names.actions, names.time or "")
-    }
+    used = {bare_name(name) for name in (*names.states, *names.actions, names.time or "")}
     seen: dict[str, tuple[set[str], str]] = {}
     for table in tables:
         units: dict[str, set[str]] = {}
@@ -226,7 +225,7 @@ def _with_guesses_checked(log: Log, columns: Columns, usual: Columns) -> Log:
     if names.time and log.times is not None and not (columns.time or usual.time):
         steps = np.diff(log.times[:100_000])
         rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-        named = _TIME.fullmatch(folded(name_and_unit(names.time)[0]))
+        named = _TIME.fullmatch(bare_name(names.time))
         if rising + falling and (named or rising > 3 * falling):
             log = log.noting(f"Took the column {names.time} for the time; --time {NONE} overrules")
         else:

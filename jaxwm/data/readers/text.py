@@ -52,7 +52,8 @@ def open_text(path: Path) -> Table:
 
     # A separator at the end of each row makes a column with no name and nothing in it.
     names = [n for i, n in enumerate(layout.names, 1) if n != f"column{i}" or layout.cells(n)]
-    return Table(str(path), {name: (name,) for name in names}, read)
+    wordy = frozenset(name for name in names if not layout.has_values(name))
+    return Table(str(path), {name: (name,) for name in names}, read, wordy=wordy)
 
 
 def _read(
@@ -154,7 +155,10 @@ def _parse_untidy(
         if len(layout.cells(name)) < len(layout.sample)
         or not any(c[-1].isdigit() for c in layout.cells(name))
     ]
-    sound = min((index for index in free if index not in measures), default=0)
+    sound = min(
+        (index for index in free if index not in measures),
+        default=len(layout.names) * layout.open_ended,
+    )
     repaired, lost = [], []
     for number, text in ragged.items():
         cells = next(iter(rows_of(text, layout.separator)), [])

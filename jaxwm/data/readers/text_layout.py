@@ -17,6 +17,8 @@ _POINTED = re.compile(NUMBER)
 _VALUE = re.compile(
     r"[-+\N{MINUS SIGN}(]?[.,]?\d[\d.,:/\-+ \xa0\u202feETZ)]*(?i:[ap]m)?|(?i:-?nan|-?inf)"
 )
+_NUMBER = re.compile(NUMBER.replace(r"\.", "[.,]").replace("[-+]", "[-+\N{MINUS SIGN}]"))
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")  # a spreadsheet's errors begin with # too
 _COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _UNIT = re.compile(
@@ -30,11 +32,18 @@ class TextLayout:
     names: tuple[str, ...]  # one for each cell of a row, and no two alike
     skipped: int  # rows above the data
     sample: list[list[str]]  # the first rows of data
+    open_ended: bool  # the header names more cells than most rows have
 
     def cells(self, name: str) -> list[str]:
         """The sample's cells of one column that are not empty."""
         index = self.names.index(name)
         return [row[index] for row in self.sample if row[index]]
+
+    def has_values(self, name: str) -> bool:
+        """Whether most of a column's sample is numbers."""
+        return (
+            sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells(name)) > len(self.sample) / 2
+        )
 
     def is_plain(self, name: str, decimal: str) -> bool:
         """Whether a column's sample holds only numbers that need no tidying."""
@@ -66,7 +75,7 @@ def layout_of(head: str, where: str) -> TextLayout:
     """From the first whole lines of a file: the separator that gives most cells that are values."""
     tables = {separator: rows_of(head, separator) for separator in _SEPARATORS}
 
-    def merit(separator: str) -> tuple[float, float]:
+    def merit(separator: str) -> tuple[int, bool, int]:
         rows = [row for row in tables[separator] if any(map(_VALUE.fullmatch, row))]
         width = _usual_width(rows)
         regular = [row for row in rows if len(row) == width][:50]
@@ -83,7 +92,10 @@ def layout_of(head: str, where: str) -> TextLayout:
             for mark in ";\t"
             if _VALUE.fullmatch(cell.replace(mark, ""))
         )
-        return (width > 1 and not stray) * (1 + titled), values
+        stray |= separator == BLANKS and any(
+            cell.endswith((",", ";")) for row in regular for cell in row
+        )
+        return (width > 1 and not stray) * (1 + titled), separator != BLANKS, values
 
     separator = max(_SEPARATORS, key=merit)
     if merit(separator)[0] < 2 and not any(";" in row[0] for row in tables["\t"] if row):
@@ -98,13 +110,23 @@ def layout_of(head: str, where: str) -> TextLayout:
     width = _usual_width(numeric)
     first = _first_data_row(rows, width)
     sample = [row for row in rows[first:] if len(row) == width]
-    return TextLayout(separator, _names(rows[:first], sample, width), first, sample)
+    open_ended = first > 0 and any(rows[first - 1][width:])
+    return TextLayout(
+        separator,
+        _names(_aligned(rows[:first], sample, where), sample, width),
+        first,
+        sample,
+        open_ended,
+    )
 
 
 def rows_of(text: str, separator: str) -> list[list[str]]:
     lines = io.StringIO(single_spaced(text) if separator == BLANKS else text, newline="")
     try:
-        return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
+        return [
+            [cell.strip() for cell in row]
+            for row in csv.reader(lines, delimiter=separator, skipinitialspace=separator != BLANKS)
+        ]
     except csv.Error:
         return []
 
@@ -140,29 +162,44 @@ def _first_data_row(rows: list[list[str]], width: int) -> int:
     def is_data(row: list[str]) -> bool:
         cells = [row[column] for column in valued if column < len(row) and row[column]]
         values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
-        return len(row) == width and values > len(cells) / 2 and not row[0].startswith("#")
+        return len(row) == width and values > len(cells) / 2 and not _COMMENT.match(row[0])
 
     def is_names(row: list[str]) -> bool:
         cells = [row[column] for column in valued if column < len(row)]
         words = [cell for cell in cells if cell and not _VALUE.fullmatch(cell)]
         return len(words) >= max(1, len(valued) / 2) and not is_data(row)
 
+    def is_all_values(row: list[str]) -> bool:
+        return all(column < len(row) and _VALUE.fullmatch(row[column]) for column in valued)
+
     data = [index for index, row in enumerate(rows) if is_data(row)] or [0]
     first = data[0]
     # Details of the export, such as `rate,50`, may look like data until the true header comes.
-    for index in range(data[0], min(data[-1], 100)):
-        earlier = [row for row in rows[:index] if is_data(row)]
-        if (
-            is_names(rows[index])
-            and rows[index] not in rows[:index]
-            and not any(
-                all(_VALUE.fullmatch(row[column]) for column in valued) for row in earlier[2:]
-            )
-            and len(set(rows[index])) > width / 2
-        ):
+    for index in range(first, min(data[-1], 100)):
+        if sum(map(is_all_values, rows[:index])) > 2:
+            break
+        row = rows[index]
+        if is_names(row) and row not in rows[:index] and len(set(row)) > width / 2:
             first = next(later for later in data if later > index)
+    while first and valued and is_all_values(rows[first - 1]):  # data, with a cell more or less
+        first -= 1
     counting = [str(index) for index in range(width)]  # pandas' header for unnamed columns
     return first + (width > 1 and rows[first] in (counting, ["", *counting[:-1]]))
+
+
+def _aligned(above: list[list[str]], sample: list[list[str]], where: str) -> list[list[str]]:
+    """R writes no header over its row numbers. Any other header that is a name short is unsafe."""
+    header = next((row for row in reversed(above) if any(row)), [])
+    if not (sample and len(header) == len(sample[0]) - 1 > 0 and all(row[-1] for row in sample)):
+        return above
+    if [row[0] for row in sample] == [str(number) for number in range(1, len(sample) + 1)]:
+        return [["", *header]]
+    if not any(len(row) == len(sample[0]) for row in above):
+        raise InputError(
+            f"{where}: the header has {len(header)} names, and the rows have {len(header) + 1} "
+            "cells; give every column a name"
+        )
+    return above
 
 
 def _names(above: list[list[str]], sample: list[list[str]], width: int) -> tuple[str, ...]:
@@ -171,7 +208,7 @@ def _names(above: list[list[str]], sample: list[list[str]], width: int) -> tuple
     rows = [
         [re.sub(r"^(#+|%+|//)\s+|^#", "", row[0]), *row[1:], *[""] * width][:width]
         for row in above
-        if any(row) and len(row) >= min(used, width - 1) and not any(row[width:])
+        if any(row) and len(row) >= min(used, width - 1)
     ]
     fullest = max((sum(map(bool, row)) for row in rows), default=0)
     names, units = [""] * width, [""] * width
@@ -190,7 +227,7 @@ def _names(above: list[list[str]], sample: list[list[str]], width: int) -> tuple
     distinct = []
     for index, (name, unit) in enumerate(zip(names, units, strict=True)):
         # jaxwm and spreadsheets put an apostrophe before a text that could pass for a formula.
-        name = re.sub(r"^'(?=[=+\-@])", "", name.strip('"')) or f"column{index + 1}"
+        name = re.sub(r"^'(?=[=+\-@])", "", name) or f"column{index + 1}"
         name += f" [{unit}]" if unit not in ("", "-") and not name_and_unit(name)[1] else ""
         seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
