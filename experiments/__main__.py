@@ -4,8 +4,10 @@ import importlib
 import sys
 
 COMMANDS = {
+    "inspect": "show how your logs are read, and what is suspect in them",
     "train": "train a world model and export it",
     "evaluate": "score exports on held-out episodes",
+    "predict": "write a log's predictions as a table",
     "export": "write an export from a run's checkpoint",
     "collect": "simulate OGBench play data",
     "cart": "the cart lab: does a model help an agent act?",
