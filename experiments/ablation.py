@@ -52,7 +52,8 @@ def run(options: Options) -> None:
     configure_jax()
     from experiments.reports.evaluation_page import publish
     from experiments.reports.terminal import Terminal
-    from jaxwm.evaluation.report import EvaluationData, evaluate
+    from jaxwm import evaluate
+    from jaxwm.evaluation.scored import EvaluationData
     from jaxwm.loading import load_task
     from jaxwm.runs.train import train
 

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from tyro.conf import Positional
 
+from experiments.columns import ColumnOptions
 from experiments.command import Cluster, configure_jax, run_command
+from jaxwm.arrays import Json
 from jaxwm.errors import InputError
 from jaxwm.ogbench.catalogue import DATASETS
 from jaxwm.ogbench.tasks import SourceChoice
 from jaxwm.progress import Progress
 
 if TYPE_CHECKING:
-    from jaxwm.evaluation.report import EvaluationData
-    from jaxwm.models.provenance import Provenance
+    from jaxwm.evaluation.scored import EvaluationData
+    from jaxwm.models.base import WorldModel
 
 
 @dataclass(frozen=True)
-class Options:
-    """Score exports on the same held-out windows, and write report.json and report.html."""
+class Options(ColumnOptions):
+    """Score models on data that they have not seen, and write report.json and report.html."""
 
     models: Positional[tuple[Path, ...]]
     """Exports (.pt), or run folders for their best model."""
@@ -32,14 +34,14 @@ class Options:
     """auto: the official files if they can be had, otherwise simulated data."""
     split: Literal["val", "test"] = "val"
     """test: simulated episodes that play no part in training or in choosing the best model."""
-    val_data: Path | None = None
-    """Score on this file, with its own normaliser unless --data or --source is given too."""
-    data: Path | None = None
-    """The training file, whose normaliser the scores use. Alone: score on its last tenth."""
+    data: tuple[Path, ...] = ()
+    """Logs to score on, read with the model's columns. Rows that it was trained on are left out."""
+    val_data: tuple[Path, ...] = ()
+    """Score on all of these logs. --data or --source then names the training data."""
     horizon: int = 100
     """Steps in a rollout."""
     windows: int | None = None
-    """Score this many evenly spaced rollout windows. Default: all, or 16,384 with diffusion."""
+    """Score this many evenly spaced rollout windows. Default: all, up to 65,536 of your logs."""
     passes: tuple[int, ...] = ()
     """Denoising passes of a diffusion model; several are compared. Default: 20."""
     schedule: Literal["autoregressive", "pyramid", "full"] | None = None
@@ -54,26 +56,31 @@ class Options:
 
 
 def run(options: Options) -> None:
+    options = _with_models_named_last(options)
     if not options.models:
         raise InputError("name at least one export or run folder")
     if options.split == "test" and (options.data or options.val_data):
         raise InputError("--split test is a task's own data, so it cannot go with your files")
-    if options.data is not None and options.source != "auto":
+    if options.data and options.source != "auto":
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
+    if not (options.data or options.val_data) and (named := [*options.columns()]):
+        raise InputError(f"--{named[0].replace('_', '-')} needs --data")
     configure_jax(options.cluster)
     import bridge
     from experiments.reports.evaluation_page import publish
+    from experiments.reports.page import check_replaceable
     from experiments.reports.terminal import Terminal
+    from jaxwm.assessing import evaluate
     from jaxwm.backend.devices import is_writer, writer_first
-    from jaxwm.evaluation.report import evaluate
-    from jaxwm.models.provenance import provenance_of
     from jaxwm.runs.folder import RunFolder
 
-    models, histories = dict[str, Any](), dict[str, Any]()
+    check_replaceable(options.out)
+    models: dict[str, WorldModel] = {}
+    histories: dict[str, list[Json]] = {}
     sampling = {name: getattr(options, name) for name in ("schedule", "stabilization")}
     sampling = {name: value for name, value in sampling.items() if value is not None}
     for path in options.models:
-        file = RunFolder(path).export_file("best") if path.is_dir() else path
+        file = export_in(path)
         model = bridge.load(file).for_sampling(**sampling)
         if options.passes and 0 not in model.noise_shape:
             models |= {f"{path}, passes {n}": model.for_sampling(passes=n) for n in options.passes}
@@ -85,7 +92,9 @@ def run(options: Options) -> None:
             histories[str(path)] = folder.validations()
     with Terminal(quiet=not is_writer()) as terminal:
         with writer_first():
-            data = _data(options, [provenance_of(model) for model in models.values()], terminal)
+            data = _data(options, models.values(), terminal)
+        for note in data.notes:
+            terminal.say(note)
         report = evaluate(
             models,
             data,
@@ -98,49 +107,57 @@ def run(options: Options) -> None:
             publish(report, histories, options.out, terminal)
 
 
-def _data(options: Options, origins: Collection[Provenance], progress: Progress) -> EvaluationData:
-    from jaxwm.data.readers import read_trajectories
-    from jaxwm.data.schema import Schema
-    from jaxwm.evaluation.report import EvaluationData
-    from jaxwm.loading import identify, load_files, load_task
-    from jaxwm.ogbench.cube.layout import subset_for
+def export_in(path: Path) -> Path:
+    """The file itself, or a run folder's best model."""
+    from jaxwm.runs.folder import RunFolder
+
+    return RunFolder(path).export_file("best") if path.is_dir() else path
+
+
+def _with_models_named_last(options: Options) -> Options:
+    """`--data log.npz model.pt` gives both to --data, which takes any number of files."""
+    if options.models:
+        return options
+    found = [
+        path
+        for path in (*options.data[1:], *options.val_data[1:])
+        if path.suffix == ".pt" or any(path.glob("world_model_*.pt"))
+    ]
+    data, val_data = (
+        tuple(path for path in paths if path not in found)
+        for paths in (options.data, options.val_data)
+    )
+    return replace(options, models=tuple(found), data=data, val_data=val_data)
+
+
+def _data(options: Options, models: Collection[WorldModel], progress: Progress) -> EvaluationData:
+    from jaxwm.assessing import read_for, split_for, task_of, unseen_rows, whole
+    from jaxwm.evaluation.scored import EvaluationData
+    from jaxwm.loading import load_task
+    from jaxwm.models.provenance import provenance_of
 
     def task_name() -> str:
-        named = {name for origin in origins for name in origin.datasets if name in DATASETS}
+        named = {name for model in models for name in provenance_of(model).datasets}
+        named &= DATASETS.keys()
         if options.task is None and len(named) != 1:
-            raise InputError("the exports do not name one task; give --task or --val-data")
+            raise InputError("give --data with the logs to score on, or an OGBench --task")
         return options.task or named.pop()
 
-    file = options.val_data or options.data
-    if file is None:
+    task, columns = options.task, options.columns()
+    if options.data and options.val_data:
+        dataset = split_for(models, options.data, options.val_data, task, **columns)
+        return EvaluationData.validation_of(dataset, options.val_data[0].name)
+    if options.data:
+        return unseen_rows(models, options.data, task, **columns)
+    if not options.val_data:
         dataset = load_task(task_name(), options.source, held_out=options.split, progress=progress)
         return EvaluationData.validation_of(dataset, options.split)
-
-    name, source, known = identify(file, options.task)
-    # The exports may name the columns; one that was trained without names has no say.
-    schemas = {s for origin in origins for s in origin.schemas if s != Schema.plain(*s.sizes)}
-    if options.task or source != "user":  # a task's columns are its own, whatever their width
-        schemas = set()
-    if known is None and len(schemas) > 1:
-        raise InputError("the exports name more than one layout of the state; give --task")
-    if options.data:
-        dataset = load_files(options.data, options.val_data, options.task)
-        basis, episodes = dataset.train, dataset.val
-    else:
-        episodes, basis = read_trajectories(file), None
-        if options.source != "auto":
-            basis = load_task(
-                name if known else task_name(), options.source, progress=progress
-            ).train
-    schema = known or next(iter(schemas), None)
-    return EvaluationData.of(
-        episodes,
-        training=basis,
-        schema=schema,
-        subset=subset_for(schema) if schema else None,
-        name=file.name if options.val_data else f"{file.name} (last tenth)",
-        source=source,
-    )
+    task = task_of(models, options.val_data, task)
+    recording = read_for(models, options.val_data, task, **columns)
+    if options.source == "auto":
+        return whole(recording, is_task=task is not None)
+    dataset = load_task(task or task_name(), options.source, progress=progress)
+    return whole(replace(recording, name=dataset.name), dataset.train, is_task=True)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,21 +7,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxwm.data.schema import Field, Offset, Schema
+    from jaxwm.assessing import evaluate
+    from jaxwm.data.schema import Angle, Field, Geometry, Offset, Schema
     from jaxwm.errors import InputError
-    from jaxwm.evaluation.report import evaluate
     from jaxwm.families.ensemble.model import Ensemble
     from jaxwm.gym_env import WorldModelEnv
-    from jaxwm.loading import load_arrays, load_files, load_task
+    from jaxwm.loading import load_arrays, load_files, load_log, load_task
     from jaxwm.models.base import WorldModel
+    from jaxwm.models.provenance import schema_of
     from jaxwm.planning.sampling import Cem, Mppi
+    from jaxwm.predicting import predict
     from jaxwm.runs.train import train
     from jaxwm.training.families import recipe_for
 
 __all__ = [
+    "Angle",
     "Cem",
     "Ensemble",
     "Field",
+    "Geometry",
     "InputError",
     "Mppi",
     "Offset",
@@ -31,16 +35,21 @@ __all__ = [
     "evaluate",
     "load_arrays",
     "load_files",
+    "load_log",
     "load_task",
+    "predict",
     "recipe_for",
+    "schema_of",
     "train",
 ]
 _MODULES = {
-    "loading": ("load_arrays", "load_files", "load_task"),
-    "data.schema": ("Field", "Offset", "Schema"),
+    "loading": ("load_arrays", "load_files", "load_log", "load_task"),
+    "data.schema": ("Angle", "Field", "Geometry", "Offset", "Schema"),
     "runs.train": ("train",),
     "training.families": ("recipe_for",),
-    "evaluation.report": ("evaluate",),
+    "assessing": ("evaluate",),
+    "predicting": ("predict",),
+    "models.provenance": ("schema_of",),
     "planning.sampling": ("Cem", "Mppi"),
     "models.base": ("WorldModel",),
     "families.ensemble.model": ("Ensemble",),

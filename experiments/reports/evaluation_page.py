@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.reports.evaluation_plots import history_plot, horizon_plot, paths_plot
-from experiments.reports.page import Callout, Section, Table, write_report
-from experiments.reports.terminal import Terminal, number
+from experiments.reports import column_page
+from experiments.reports.evaluation_plots import entries, history_plot, horizon_plot, paths_plot
+from experiments.reports.page import Callout, Details, Part, Section, Table, write_report
+from experiments.reports.terminal import Terminal, number, with_interval
 
 Report = dict[str, Any]
 
@@ -15,19 +16,28 @@ def publish(
     report: Report, histories: Mapping[str, Sequence[Report]], out: Path, terminal: Terminal
 ) -> None:
     """Print the main tables and write both files. `histories` holds runs' validation records."""
+    present = _own_data if "columns" in report else _task
+    sections = present(report, terminal) + [
+        Section(f"Training: {name}", [_ABOUT_HISTORY, history_plot(records)])
+        for name, records in histories.items()
+        if records
+    ]
+    title = f"World model evaluation: {report['data']['name']}"
+    terminal.say(write_report(out, report | {"validations": dict(histories)}, title, sections))
+
+
+def _task(report: Report, terminal: Terminal) -> list[Section]:
+    """In the terms of the published study."""
     data, notes = report["data"], list(_notes(report))
-    rollout = _error_table(report, "rollout", f"{data['horizon']}-step rollout NMSE")
-    one_step = _error_table(report, "one_step", "One-step NMSE")
-    ratios = _ratio_table(report)
+    rollout, one_step, ratios, *doubts = tables = _nmse_tables(report)
     terminal.say(f"\n{_scope(data)}\n")
-    doubts = [_uncertainty_table(model) for model in report["models"] if "uncertainty" in model]
-    for table in (rollout, one_step, ratios, *doubts):
+    for table in tables:
         terminal.table(table.title, table.header, table.rows)
     for note in notes:
         terminal.say(note)
 
     trained = [model for model in report["models"] if "examples" in model]
-    sections = [
+    return [
         Section("What was measured", [_scope(data), *map(Callout, notes), _DEFINITIONS]),
         Section(
             "Rollout error",
@@ -38,14 +48,27 @@ def publish(
         *([Section("Does disagreement foretell error?", doubts)] if doubts else []),
         Section("Where the error is", [_field_table(report), *_physical_tables(report)]),
         *(Section(f"Paths: {model['name']}", _paths(model, data)) for model in trained),
-        *(
-            Section(f"Training: {name}", [_ABOUT_HISTORY, history_plot(records)])
-            for name, records in histories.items()
-            if records
-        ),
     ]
-    title = f"World model evaluation: {data['name']}"
-    terminal.say(write_report(out, report | {"validations": dict(histories)}, title, sections))
+
+
+def _own_data(report: Report, terminal: Terminal) -> list[Section]:
+    """Column by column, with the figures over all columns last."""
+    rollout, *others = _nmse_tables(report)
+    column_page.say(report, terminal)
+    if len(report["models"]) > 2:
+        terminal.table(rollout.title, rollout.header, rollout.rows)
+    more = Details("More figures", [horizon_plot(report), *others, *_physical_tables(report)])
+    pooled: list[Part] = [column_page.about_nmse(report["data"]), rollout, more]
+    return [*column_page.sections(report), Section("All columns in one figure", pooled)]
+
+
+def _nmse_tables(report: Report) -> list[Table]:
+    return [
+        _error_table(report, "rollout", f"{report['data']['horizon']}-step rollout NMSE"),
+        _error_table(report, "one_step", "One-step NMSE"),
+        _ratio_table(report),
+        *(_uncertainty_table(model) for model in report["models"] if "uncertainty" in model),
+    ]
 
 
 _DEFINITIONS = (
@@ -105,29 +128,17 @@ def _notes(report: Report) -> Iterator[str]:
             yield f"{name} was trained on {training['source']} data."
 
 
-def _with_interval(value: float, ends: Sequence[float]) -> str:
-    bounds = ", ".join(map(number, ends))
-    return (
-        number(value)
-        if bounds in ("n/a, n/a", "not finite, not finite")
-        else f"{number(value)} [{bounds}]"
-    )
-
-
 def _error_table(report: Report, key: str, title: str) -> Table:
     subsets = _subsets(report["data"])
     rows = [
         (
             model["name"],
-            _with_interval(model[key]["mean"], model[key]["mean_interval"]),
+            with_interval(model[key]["mean"], model[key]["mean_interval"]),
             number(model[key]["median"]),
             f"{model[key]['diverged']:,} ({model[key]['diverged_share']:.2%})",
-            *(
-                _with_interval(model[key][f"{s}_mean"], model[key][f"{s}_interval"])
-                for s in subsets
-            ),
+            *(with_interval(model[key][f"{s}_mean"], model[key][f"{s}_interval"]) for s in subsets),
         )
-        for model in report["models"]
+        for model in entries(report)
     ]
     return Table(
         title, ("model", "mean", "median", "diverged", *(f"{name} mean" for name in subsets)), rows
@@ -135,11 +146,11 @@ def _error_table(report: Report, key: str, title: str) -> Table:
 
 
 def _ratio_table(report: Report) -> Table:
-    order = [model["name"] for model in report["models"]]
+    order = [model["name"] for model in entries(report)]
     subsets = _subsets(report["data"])
     keys = ("rollout", *(f"rollout_{name}" for name in subsets), "one_step")
     rows = [
-        (pair["model"], pair["against"], *(_with_interval(*pair[key].values()) for key in keys))
+        (pair["model"], pair["against"], *(with_interval(*pair[key].values()) for key in keys))
         for pair in report["comparisons"]
         if order.index(pair["model"]) < order.index(pair["against"])
     ]
@@ -178,7 +189,7 @@ def _field_table(report: Report) -> Table:
 
 
 def _physical_tables(report: Report) -> Iterator[Table]:
-    models = report["models"]
+    models = entries(report)
     for key, step in (("rollout", report["data"]["horizon"]), ("one_step", 1)):
         rows = []
         for field, errors in models[0][key]["by_field"].items():

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 
 from experiments.reports.page import Plot, plain_label, plot_grid
-from jaxwm.evaluation.report import BASELINE
+from jaxwm.evaluation.columns import BASELINE
 
 _CEILING = 1e3  # errors above it run off the plot, so one diverged model cannot flatten the rest
 _COLUMNS_PER_PANEL = 4
+
+
+def entries(report: dict[str, Any]) -> list[dict[str, Any]]:
+    """The models, then the linear one if there is one, and then "nothing changes"."""
+    *models, unchanged = report["models"]
+    return [*models, *filter(None, [report.get("linear")]), unchanged]
 
 
 def horizon_plot(report: dict[str, Any]) -> Plot:
     parts = list(report["models"][0]["rollout"]["by_step"])
     figure, axes = plot_grid(1, len(parts), 3.6, sharey=True)
     for axis, key in zip(axes.flat, parts, strict=True):
-        for model in report["models"]:
+        for model in entries(report):
             errors = _drawable(model["rollout"]["by_step"][key])
             style = {"color": "0.5", "linestyle": ":"} if model["name"] == BASELINE else {}
             axis.plot(np.arange(len(errors)) + 1, errors, label=plain_label(model["name"]), **style)

@@ -10,6 +10,7 @@ import rich.progress
 from rich.console import Console
 from rich.table import Table
 
+from jaxwm.data.columns import shown
 from jaxwm.progress import Progress
 
 _SECONDS_PER_LOG_LINE = 30
@@ -23,6 +24,12 @@ def number(value: float | None, digits: int = 3) -> str:
     if value == 0 or not 1e-6 <= abs(value) < 1e6:
         return f"{value:.{digits}g}"
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def with_interval(value: float, ends: Sequence[float]) -> str:
+    bounds = ", ".join(map(number, ends))
+    unknown = bounds in ("n/a, n/a", "not finite, not finite")
+    return number(value) if unknown else f"{number(value)} [{bounds}]"
 
 
 class Terminal(Progress):
@@ -56,11 +63,11 @@ class Terminal(Progress):
         self._bars.live.stop()
 
     def say(self, message: str) -> None:
-        self.console.print(message, soft_wrap=True)
+        self.console.print("\n".join(map(shown, message.split("\n"))), soft_wrap=True)
 
     def advance(self, activity: str, done: float, total: float) -> None:
         if activity not in self._active:
-            self._bars.add_task(activity, total=total, completed=int(done))
+            self._bars.add_task(shown(activity), total=total, completed=int(done))
             self._active[activity] = self._bars.tasks[-1]
             self._bars.start()
         task = self._active[activity]
@@ -89,9 +96,9 @@ class Terminal(Progress):
         self.say(f"update {record['step']:>7,}  {record['seconds']:>4.0f} s  {scores}{best}")
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        table = Table(title=title, title_justify="left", box=rich.box.SIMPLE_HEAD)
-        for index, name in enumerate(header):
+        table = Table(title=shown(title), title_justify="left", box=rich.box.SIMPLE_HEAD)
+        for index, name in enumerate(map(shown, header)):
             table.add_column(name, justify="right" if index else "left", overflow="fold")
         for row in rows:
-            table.add_row(*row)
+            table.add_row(*map(shown, row))
         self.console.print(table)

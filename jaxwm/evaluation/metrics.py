@@ -1,4 +1,4 @@
-"""Summaries of per-window errors, and intervals from resampling whole episodes."""
+"""Summaries of per-window errors, and intervals from resampling episodes or blocks of time."""
 
 import math
 import warnings
@@ -9,6 +9,8 @@ import numpy as np
 DIVERGED_ABOVE = 1.0
 RESAMPLES = 2000
 PUBLISHED_WINDOWS = 32
+_ENOUGH_EPISODES, _MOST_GROUPS = 10, 500
+_SHORTEST_BLOCK = 50  # rows
 
 
 def summarize(errors: np.ndarray) -> dict[str, Any]:
@@ -27,18 +29,35 @@ def mean_of(errors: np.ndarray) -> float:
     return float(errors.mean()) if len(errors) else math.nan
 
 
-def resampled_means(errors: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    """[RESAMPLES] means of errors [W] over episodes [W] drawn with replacement.
+def resampled_means(errors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """[RESAMPLES, ...] means of errors [W, ...] over their groups [W], drawn with replacement.
 
-    Windows overlap, so only episodes are independent. The draws depend on `episodes` alone,
-    which pairs the results of models scored on the same windows. One episode gives no interval.
+    Windows overlap, so only episodes or long blocks are independent. The draws depend on `groups`
+    alone, which pairs the results of models scored on the same windows. One group gives NaN.
     """
-    _, index, counts = np.unique(episodes, return_inverse=True, return_counts=True)
+    _, index, counts = np.unique(groups, return_inverse=True, return_counts=True)
     if len(counts) < 2:
-        return np.full(RESAMPLES, np.nan)
-    sums, generator = np.bincount(index, errors), np.random.default_rng(0)
+        return np.full((RESAMPLES, *errors.shape[1:]), np.nan)
+    sums, generator = np.zeros((len(counts), *errors.shape[1:])), np.random.default_rng(0)
+    np.add.at(sums, index, errors)
     draws = (generator.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
-    return np.array([sums[draw].sum() / counts[draw].sum() for draw in draws])
+    return np.array([sums[draw].sum(axis=0) / counts[draw].sum() for draw in draws])
+
+
+def independent_groups(bounds: np.ndarray, length: int) -> tuple[np.ndarray, str]:
+    """What to resample on a user's data, which may be one recording, and what that is called.
+
+    Of the episodes between `bounds` [E + 1], each row gets a group [N] for the window of `length`
+    steps that begins there: its episode if there are enough, or else a long block of time.
+    """
+    lengths, total = np.diff(bounds), bounds[-1]
+    episodes, starts = np.repeat(np.arange(len(lengths)), lengths), np.maximum(lengths - length, 1)
+    if (lengths > length).sum() >= _ENOUGH_EPISODES and lengths.max() < total / 4:
+        return episodes * min(len(lengths), _MOST_GROUPS) // len(lengths), "episodes"
+    blocks = np.maximum(1, starts // max(2 * length, _SHORTEST_BLOCK, total // 40))
+    place = np.minimum(np.arange(total) - bounds[episodes], starts[episodes] - 1)
+    groups = (np.cumsum(blocks) - blocks)[episodes] + place * blocks[episodes] // starts[episodes]
+    return groups, "episodes" if blocks.max() == 1 else "blocks of time"
 
 
 def interval(samples: np.ndarray, coverage: float = 0.95) -> list[float]:

@@ -17,20 +17,25 @@ _WEAK = 0.2  # a correlation that explains 4% of the variance
 
 
 def still_columns(geometry: Geometry, *parts: Trajectories) -> tuple[int, ...]:
-    """The columns that, in all of `parts`, never move or follow nothing that went before.
-
-    A quaternion is still as a whole or not at all. If no column moves, none is named.
-    """
+    """The columns to leave out of a score: those still in all of `parts`, unless none moves."""
     still = np.ones(parts[0].sizes[0], bool)
     for data in parts:
-        still &= _is_still(data, geometry, still)
-    for columns in map(list, geometry.quaternions):
-        still[columns] = still[columns].all()
+        still = still & is_still(data, geometry) if still.any() else still
     return () if still.all() else tuple(np.flatnonzero(still).tolist())
 
 
-def _is_still(data: Trajectories, geometry: Geometry, wanted: np.ndarray) -> np.ndarray:
-    """[S] bool, for the `wanted` [S] columns."""
+def is_still(data: Trajectories, geometry: Geometry) -> np.ndarray:
+    """[S] bool: whether a column never moves, or follows nothing that went before.
+
+    A quaternion is still as a whole or not at all.
+    """
+    still = _follows_nothing(data, geometry)
+    for columns in map(list, geometry.quaternions):
+        still[columns] = still[columns].all()
+    return still
+
+
+def _follows_nothing(data: Trajectories, geometry: Geometry) -> np.ndarray:
     constant = data.state_range[0] == data.state_range[1]
     lags = max(1, min(_LAGS, data.fit_horizon(4 * _LAGS) // 4))
     rows = data.window_starts(lags) + lags
@@ -48,7 +53,7 @@ def _is_still(data: Trajectories, geometry: Geometry, wanted: np.ndarray) -> np.
     now = states(0)
     still = np.abs((_standard(now) * _standard(states(1))).mean(axis=0)) < bound
     for lag in range(1, lags + 1):
-        if not len(open_ := np.flatnonzero(still & wanted & ~constant)):
+        if not len(open_ := np.flatnonzero(still & ~constant)):
             break
         # Noise-like actions give noise-like states, which can still be predicted from them.
         past = _with_sizes(np.hstack([states(lag), data.actions[rows - lag]]))

@@ -1,6 +1,6 @@
 """A turntable whose exact model is known, for the tests of scoring and reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxwm.data.schema import Angle, Field, Geometry, Names, Schema
 from jaxwm.data.trajectories import Trajectories
+from jaxwm.families.mlp.model import MlpModel
 from jaxwm.models.base import Prediction, WorldModel, model_family
+from jaxwm.models.provenance import training_metadata
 
 COLUMNS = ("angle [deg]", "qw", "qx", "qy", "qz", "battery (V)")
 SCHEMA = Schema(
@@ -55,3 +57,24 @@ class Turning(WorldModel):
 
 def turning(drift=0.0):
     return Turning(np.float32(drift))
+
+
+def least_squares_mlp(dataset):
+    """An exportable model of a first-order linear system, with no training to wait for."""
+    normalizers, rows = dataset.normalizers, dataset.train.window_starts(1)
+    states = normalizers[0].normalize(dataset.train.states)
+    actions = normalizers[1].normalize(dataset.train.actions)
+    inputs = np.hstack([states[rows], actions[rows], np.ones((len(rows), 1))])
+    fit = np.linalg.lstsq(inputs, states[rows + 1] - states[rows])[0]
+    split = np.kron([1, -1], np.eye(states.shape[1]))  # silu(x) - silu(-x) is x
+    kernels = [fit[:-1] @ split, split.T @ split, split.T @ split, split.T]
+    biases = [0 * split[0]] * 3 + [fit[-1]]
+    params = {
+        f"layer{index}": {"kernel": np.float32(kernel), "bias": np.float32(bias)}
+        for index, (kernel, bias) in enumerate(zip(kernels, biases, strict=True))
+    }
+    return remembering(MlpModel(params, *normalizers), dataset)
+
+
+def remembering(model, dataset):
+    return replace(model, metadata=training_metadata([dataset], "none", 0))

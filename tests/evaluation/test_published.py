@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import bridge
-from jaxwm.evaluation.report import EvaluationData, evaluate
+from jaxwm import evaluate
+from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.loading import load_files
 from jaxwm.ogbench.sources import OGBENCH_CACHE
 

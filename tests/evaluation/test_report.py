@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import bridge
+from jaxwm import evaluate
 from jaxwm.data.schema import Field, Schema
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 from jaxwm.evaluation.metrics import interval, resampled_means, summarize
 from jaxwm.evaluation.physical import physical_errors
-from jaxwm.evaluation.report import EvaluationData, evaluate
+from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.files import to_json
 from jaxwm.ogbench.cube.layout import cube_schema, subset_for

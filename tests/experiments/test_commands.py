@@ -8,11 +8,13 @@ import sys
 from dataclasses import replace
 
 import chex
+import numpy as np
 import pytest
 
 import bridge
 from experiments import evaluate, export, train
 from jaxwm import Ensemble
+from jaxwm.data.trajectories import Trajectories
 from jaxwm.loading import load_files
 from jaxwm.training.recipes import RECIPES
 from tests import toys
@@ -102,9 +104,19 @@ def test_a_report_warns_survives_divergence_and_keeps_names_as_text(files, tmp_p
     assert "<script>" not in page and "&lt;script&gt;" in page and name in printed
     for text in (page, printed):
         assert "was trained on 18 of these 20 episodes" in text
-        assert "wild.pt diverged in 600 of 600 windows" in text
-        assert "Normaliser: the evaluated data" in text
+        assert "Do not use this model" in text and "600 of its 600 predictions diverged" in text
+    assert "The ranges are those of the evaluated data" in page
     assert re.search(r"wild.pt +not finite +not finite +600 \(100.00%\)", printed)
+
+
+def test_a_tasks_file_gets_the_studys_figures_even_if_only_the_model_names_the_task(tmp_path):
+    rows = np.random.default_rng(0).normal(0, 0.1, (12, 33)).astype(np.float32)
+    toys.save_npz("mine.npz", Trajectories(rows[:, :28], rows[:, 28:], np.array([0, 12])))
+    call(evaluate, bridge.pretrained("cube-single-mlp"), "--val-data", "mine.npz", "--out", "here")
+    report = report_in(tmp_path / "here")
+    assert set(report) == {"version", "data", "models", "comparisons", "validations"}
+    assert report["data"]["upright_windows"] == 1
+    assert "Normaliser: the evaluated data" in (tmp_path / "here/report.html").read_text()
 
 
 @pytest.mark.parametrize(

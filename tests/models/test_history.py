@@ -16,7 +16,7 @@ from jaxwm.cart.world import run_cases
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.evaluation.report import EvaluationData
+from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.models.base import model_family
 from jaxwm.models.history import History
 from jaxwm.models.unchanged import Unchanged

@@ -10,7 +10,7 @@ import bridge
 import jaxwm
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.trajectories import Trajectories
-from jaxwm.evaluation.report import EvaluationData
+from jaxwm.evaluation.scored import EvaluationData
 from tests import toys
 
 SHIFT = np.array([4_100_000.0, 0, 0])
