@@ -367,6 +367,133 @@ class ObjectDynamicsModel(DynamicsModel):
         return state + torch.cat([moves, (net.body_output(body) * gain[size:]).flatten(1)], dim=1)
 
 
+class LatentDynamicsModel(DynamicsModel):
+    """The latent model, and the linear one, which lacks its networks. See docs/latent.md."""
+
+    def __init__(self, config: dict[str, Any], tensors: dict[str, Any]) -> None:
+        super().__init__()
+        self.config, self.context, layout = config, config["rows"], config["layout"]
+        size, action_size = config["state_dim"], config["action_dim"]
+        plain, turns = layout["read"] + layout["unread"], len(layout["quaternions"])
+        self.order = [
+            *plain,
+            *layout["angles"],
+            *(c for each in layout["quaternions"] for c in each),
+        ]
+        if sorted(self.order) != list(range(size)) or self.context < 1:
+            raise TypeError("its layout does not cover the state")
+        self.read, self.parts = len(layout["read"]), [len(plain), len(layout["angles"]), 4 * turns]
+        self.move_size, features = size - turns, self.read + 2 * len(layout["angles"]) + 10 * turns
+        outputs = _tensor(tensors, "encoder.linear.bias").shape
+        past = features + (self.context - 1) * (self.move_size + action_size)
+        self.encoder = _member_maps(tensors, "encoder", past, outputs)
+        present = features + outputs[-1] - self.move_size + action_size
+        self.transition = _member_maps(tensors, "transition", present, outputs)
+        self.chart: Any = Buffers(
+            offset=torch.zeros(size), scale=torch.ones(size), signs=torch.ones(turns, 3, 4)
+        )
+        self.state_normalizer = Normalizer(size)
+        self.action_normalizer = Normalizer(action_size)
+
+    def sizes(self, state_size: int, environment: str | None) -> tuple[int, int]:
+        return self.config["state_dim"], self.config["action_dim"]
+
+    def predict(self, context: Tensor, actions: Tensor, **sampling: Any) -> Tensor:
+        states = self.state_normalizer.normalize(context[:, -self.context :])
+        actions = self.action_normalizer.normalize(actions[:, context.shape[1] - self.context :])
+        plain, angles, turns = self._split(
+            states[..., self.order] * self.chart.scale + self.chart.offset
+        )
+        turns = _unit(turns)
+        same_side = (turns[:, :-1] * turns[:, 1:]).sum(dim=-1, keepdim=True) >= 0
+        later = torch.where(same_side, turns[:, 1:], -turns[:, 1:])
+        rotations = 2 * (self._axes(turns[:, :-1]) * later[..., None, :]).sum(dim=-1)
+        moves = [plain.diff(dim=1), _wrapped(angles.diff(dim=1)), rotations.flatten(2)]
+        past = torch.cat([*moves, actions[:, : self.context - 1]], dim=2).flatten(1)
+        point: tuple[Tensor, ...] = plain[:, -1], angles[:, -1], turns[:, -1]
+        found = _apply_maps(self.encoder, torch.cat([self._features(point), past], dim=-1))
+        point, hidden = self._moved(point, found), found[..., self.move_size :]
+        path = [point]
+        for action in actions[:, self.context - 1 :].unbind(1):
+            inputs = [self._features(path[-1]), hidden, action.expand(len(hidden), -1, -1)]
+            change = _apply_maps(self.transition, torch.cat(inputs, dim=-1).clamp(-100, 100))
+            path.append(self._moved(path[-1], change))
+            hidden = hidden + change[..., self.move_size :]
+        plain, angles, turns = (
+            torch.stack(x, dim=2).mean(dim=0)[:, 1:] for x in zip(*path, strict=True)
+        )
+        points = torch.cat([plain, _wrapped(angles), _unit(turns).flatten(2)], dim=-1)
+        back = sorted(range(len(self.order)), key=self.order.__getitem__)
+        states = ((points - self.chart.offset) / self.chart.scale)[..., back]
+        return self.state_normalizer.denormalize(states.to(context))
+
+    def _split(self, points: Tensor) -> tuple[Tensor, ...]:
+        plain, angles, turns = points.split(self.parts, dim=-1)
+        return plain, angles, turns.unflatten(-1, (self.parts[2] // 4, 4))
+
+    def _axes(self, turns: Tensor) -> Tensor:
+        """[..., Q, 4] -> the three ways in which each can turn, [..., Q, 3, 4]."""
+        places = [1, 0, 3, 2, 2, 3, 0, 1, 3, 2, 1, 0]
+        return turns[..., places].unflatten(-1, (3, 4)) * self.chart.signs
+
+    def _features(self, point: tuple[Tensor, ...]) -> Tensor:
+        plain, angles, turns = point
+        pairs = (
+            turns[..., [0, 0, 0, 0, 1, 1, 1, 2, 2, 3]] * turns[..., [0, 1, 2, 3, 1, 2, 3, 2, 3, 3]]
+        )
+        return torch.cat(
+            [plain[..., : self.read], angles.cos(), angles.sin(), pairs.flatten(-2)], -1
+        )
+
+    def _moved(self, point: tuple[Tensor, ...], change: Tensor) -> tuple[Tensor, ...]:
+        (plain, angles, turns), count = point, self.parts[2] // 4
+        moves = change[..., : self.move_size].split([*self.parts[:2], 3 * count], dim=-1)
+        turn = (moves[2].unflatten(-1, (count, 3, 1)) * self._axes(turns)).sum(dim=-2)
+        return plain + moves[0], angles + moves[1], _unit(turns + turn / 2)
+
+
+class MemberLinear(nn.Module):
+    """A linear layer for each of K members: [B, in] or [K, B, in] -> [K, B, out]."""
+
+    def __init__(self, inputs: int, members: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(members, outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(members, outputs))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows @ self.weight.mT + self.bias[:, None]
+
+
+def _member_maps(
+    tensors: dict[str, Any], name: str, inputs: int, outputs: torch.Size
+) -> nn.ModuleDict:
+    maps = nn.ModuleDict({"linear": MemberLinear(inputs, *outputs)})
+    while f"{name}.{(layer := f'layer{len(maps) - 1}')}.bias" in tensors:
+        width = _tensor(tensors, f"{name}.{layer}.bias").shape[-1] // 3
+        maps[layer], inputs = MemberLinear(inputs, outputs[0], 3 * width), 2 * width
+    if len(maps) > 1:
+        maps["output"] = MemberLinear(inputs, *outputs)
+    return maps
+
+
+def _apply_maps(maps: nn.ModuleDict, rows: Tensor) -> Tensor:
+    linear, *layers = maps.values()
+    hidden = rows
+    for layer in layers[:-1]:
+        plain, gate, gated = layer(hidden).clamp(-8, 8).chunk(3, dim=-1)
+        hidden = torch.cat([silu(plain), gate.tanh() * gated], dim=-1)
+    result: Tensor = linear(rows) + layers[-1](hidden) if layers else linear(rows)
+    return result
+
+
+def _unit(turns: Tensor) -> Tensor:
+    return turns * (turns.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+
+
+def _wrapped(angles: Tensor) -> Tensor:
+    return angles - 2 * math.pi * (angles / (2 * math.pi)).round()
+
+
 def module_from_payload(payload: Any) -> DynamicsModel:
     """Build the module for an export's dict, or raise ValueError with the reason in one line."""
     module = checked_skeleton(payload)
@@ -443,4 +570,6 @@ TWINS: dict[str, Callable[[dict[str, Any], dict[str, Any]], DynamicsModel]] = {
     ),
     "ogbench.heterogeneous_df.export.v2": lambda config, _: DiffusionForcingModel(config),
     "jaxwm.objects.export.v1": lambda config, _: ObjectDynamicsModel(config),
+    "jaxwm.latent.export.v1": LatentDynamicsModel,
+    "jaxwm.linear.export.v1": LatentDynamicsModel,
 }

@@ -61,6 +61,8 @@ FAMILIES = _Table(
     ensemble="jaxwm.families.ensemble",
     diffusion="jaxwm.families.diffusion",
     objects="jaxwm.families.objects",
+    latent="jaxwm.families.latent",
+    linear="jaxwm.families.linear",
 )
 
 

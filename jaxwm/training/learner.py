@@ -21,6 +21,7 @@ class Learner:
         to_model: makes the model from parameters that are on the host.
         cpu_chunk: gives the number of a phase's windows whose gradient fits a core's cache.
         members: if not 0, every parameter has a first axis of this many separate models.
+        starts_fitted: whether the first model already predicts, and stays best unless it is beaten.
     """
 
     params: PyTree
@@ -29,3 +30,4 @@ class Learner:
     to_model: Callable[[PyTree], WorldModel]
     cpu_chunk: Callable[[Phase], int]
     members: int = 0
+    starts_fitted: bool = False

@@ -23,6 +23,10 @@ SECONDS_PER_CHECKPOINT = 60
 Record = Json  # one line of metrics.jsonl
 
 
+class NotFinite(InputError):
+    """Not one update of a whole call was finite. Single ones are left out, and logged."""
+
+
 @dataclass(frozen=True)
 class Stage:
     updates: int
@@ -138,10 +142,10 @@ def _calls(
                 count = min(UPDATES_PER_CALL, stop - done)
                 state, log = updates(state, data, sample(done, count))
                 first = steps_before + done + 1
-                if not (finite := np.isfinite(log).all(axis=0)).all():
-                    raise InputError(
-                        f"the loss or its gradient is not finite at update "
-                        f"{first + finite.argmin():,}; earlier checkpoints and exports are intact"
+                if not np.isfinite(log).all(axis=0).any():
+                    raise NotFinite(
+                        f"the loss or its gradient is not finite at update {first:,}; "
+                        "earlier checkpoints and exports are intact"
                     )
                 records = [
                     {"kind": "train", "step": step, "loss": loss, "gradient_norm": norm}

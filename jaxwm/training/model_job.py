@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxwm.backend.devices import whole_mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.errors import InputError, check_counts
-from jaxwm.evaluation.scoring import Windows
+from jaxwm.evaluation.scoring import HORIZON, Windows
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
 from jaxwm.models.base import WorldModel
 from jaxwm.progress import Progress
@@ -25,7 +25,7 @@ from jaxwm.training.batches import (
 )
 from jaxwm.training.corpus import Corpus
 from jaxwm.training.difficulty import row_errors, weighted_starts
-from jaxwm.training.families import family_named
+from jaxwm.training.families import Family, family_named
 from jaxwm.training.learner import Learner
 from jaxwm.training.loop import Job, Stage
 from jaxwm.training.optimizers import make_optimizer
@@ -37,7 +37,7 @@ MAX_HISTORY = 1000
 def model_job(
     datasets: Sequence[Dataset],
     recipe: Recipe,
-    family: str = "mlp",
+    family: str | Family = "mlp",
     *,
     seed: int = 0,
     init: WorldModel | None = None,
@@ -50,12 +50,13 @@ def model_job(
         raise InputError(f"the seed must not be negative, and {seed} is")
     if history is not None:
         check_counts("training", MAX_HISTORY, history=history)
-    recipe = family_named(family).completed(recipe)
+    family = family_named(family) if isinstance(family, str) else family
+    recipe = family.completed(recipe)
     corpus, mesh = Corpus.of(datasets, history), mesh or whole_mesh()
     recipe = recipe.for_data(corpus.transitions)
     if init is not None:
         recipe = recipe.for_fine_tuning()
-    learner = family_named(family).learner(corpus, recipe, seed, init)
+    learner = family.learner(corpus, recipe, seed, init)
     model = learner.to_model(learner.params)
     if history is not None and model.context > history:
         raise InputError(
@@ -65,6 +66,7 @@ def model_job(
         _stage(corpus, learner, phase, (seed, index), mesh, progress)
         for index, phase in enumerate(recipe.phases)
     )
+    horizon = max(HORIZON, *(phase.horizon for phase in recipe.phases))
     return Job(
         params=learner.params,
         data=learner.data.for_model(model),
@@ -72,10 +74,10 @@ def model_job(
         optimizer=make_optimizer(recipe, [stage.updates for stage in stages], learner.members),
         ema_decay=recipe.ema_decay,
         to_model=lambda params: learner.to_model(jax.device_get(params)),
-        validate=make_validator(corpus.datasets, mesh, model.context),
+        validate=make_validator(corpus.datasets, mesh, model.context, horizon),
         select_by=SELECT_BY,
         mesh=mesh,
-        validate_start=init is not None,
+        validate_start=init is not None or learner.starts_fitted,
     )
 
 

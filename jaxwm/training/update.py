@@ -66,11 +66,17 @@ def make_updates(
             state, log = carry
             batch = jax.tree.map(lambda leaf: leaf[index], batches)
             value, gradients = gradient(state.params, data, batch)
-            changes, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-            params = optax.apply_updates(state.params, changes)
-            ema = optax.incremental_update(params, state.ema, 1 - ema_decay)
-            log = log.at[:, index].set(jnp.stack([value, optax.tree.norm(gradients)]))
-            return TrainState(params, ema, optimizer_state), log
+            figures = jnp.stack([value, optax.tree.norm(gradients)])
+
+            def descend() -> TrainState:
+                changes, moments = optimizer.update(gradients, state.optimizer, state.params)
+                params = optax.apply_updates(state.params, changes)
+                ema = optax.incremental_update(params, state.ema, 1 - ema_decay)
+                return TrainState(params, ema, moments)
+
+            # One batch with a runaway window must not cost the run, so its update is left out.
+            following = jax.lax.cond(jnp.isfinite(figures).all(), descend, lambda: state)
+            return following, log.at[:, index].set(figures)
 
         return jax.lax.fori_loop(0, count, update, (state, jnp.zeros((2, capacity))))
 
