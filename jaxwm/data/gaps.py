@@ -78,8 +78,8 @@ def with_lost_rows(log: Log, ticks: np.ndarray) -> Log:
     log = log.noting(
         f"Filled in {counted(lost, 'row')} that the time stamps show as lost", before + 1
     )
-    source = np.repeat(np.arange(len(ticks)), ticks)
-    added = np.flatnonzero(np.diff(source) == 0) + 1
+    source = np.repeat(np.arange(len(ticks), dtype=np.int32), ticks)
+    added = np.flatnonzero(source[1:] == source[:-1]) + 1
     assert log.times is not None
     wide = log.take(source)
     wide.states[added], wide.actions[added] = np.nan, np.nan
@@ -235,14 +235,15 @@ def _refine(log: Log, rows: np.ndarray, missing: np.ndarray, geometry: Geometry)
         weights, shift = least_squares(around, off_line)
         # The fit is trusted no further from the line than any example lay.
         bounds = off_line.min(axis=0), off_line.max(axis=0)
-        around, present = _around(log, geometry, gaps, length, context, free)
-        corrections = np.nan_to_num(np.clip(around @ weights + shift, *bounds) - present)
-        cells = (gaps[:, None] + np.arange(length)).ravel()
-        wanted = missing[np.searchsorted(rows, cells)] & free
-        corrections = np.where(wanted, corrections.reshape(wanted.shape), 0)
-        better = wrapped(log.states[cells] + corrections[:, :size], geometry)
-        log.states[cells] = np.where(wanted[:, :size], better, log.states[cells])
-        log.actions[cells] += corrections[:, size:]
+        for some in np.array_split(gaps, len(gaps) // 1000 + 1):
+            around, present = _around(log, geometry, some, length, context, free)
+            corrections = np.nan_to_num(np.clip(around @ weights + shift, *bounds) - present)
+            cells = (some[:, None] + np.arange(length)).ravel()
+            wanted = missing[np.searchsorted(rows, cells)] & free
+            corrections = np.where(wanted, corrections.reshape(wanted.shape), 0)
+            better = wrapped(log.states[cells] + corrections[:, :size], geometry)
+            log.states[cells] = np.where(wanted[:, :size], better, log.states[cells])
+            log.actions[cells] += corrections[:, size:]
     # An estimate must not widen a column's range, which the normaliser is fitted to.
     missing = missing & free
     for values, wanted in ((log.states, missing[:, :size]), (log.actions, missing[:, size:])):

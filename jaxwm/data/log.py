@@ -167,7 +167,11 @@ def narrowed(blocks: Blocks, lengths: Sequence[int] = ()) -> np.ndarray:
     """
     lengths = lengths or [np.shape(block)[1] for block in blocks]
     shape = sum(lengths), len(blocks[0])
-    wide = any(column.dtype.itemsize > 4 or column.dtype.kind in "iu" for column in blocks[0])
+    wide = any(
+        column.dtype.itemsize > 4 or column.dtype.kind in "iu"
+        for block in blocks
+        for column in block
+    )
     rows = np.empty(shape) if wide and _far_from_zero(blocks, shape[0]) else shareable(shape)
     with np.errstate(over="ignore"):
         for first, length in zip(np.cumsum([0, *lengths]), lengths, strict=False):
@@ -184,13 +188,16 @@ def narrowed(blocks: Blocks, lengths: Sequence[int] = ()) -> np.ndarray:
 def _far_from_zero(blocks: Blocks, rows: int) -> bool:
     stride = rows // 2000 + 1
     picks = [np.array([column[::stride] for column in block], float) for block in blocks]
-    for column in np.concatenate(picks, axis=1):
-        values = column[np.abs(column) < np.finfo(np.float32).max]
-        if len(values) and (values != values.astype(np.float32)).any():
-            low, high = np.quantile(values, [0.02, 0.98], method="nearest")
-            if 0 < _FAR * (high - low) < abs(low + high):
-                return True
-    return False
+    return any(map(is_far_from_zero, np.concatenate(picks, axis=1)))
+
+
+def is_far_from_zero(sample: np.ndarray) -> bool:
+    """Whether float32 would lose much of how the values [n] of a column differ."""
+    values = np.sort(sample[np.abs(sample) < np.finfo(np.float32).max])
+    if not (values != values.astype(np.float32)).any():
+        return False
+    low, high = values[len(values) // 50], values[-1 - len(values) // 50]
+    return bool(_FAR * (high - low) < abs(low + high) and values[0] < values[-1])
 
 
 def rows_at(values: np.ndarray, index: np.ndarray) -> np.ndarray:

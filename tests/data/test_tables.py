@@ -187,3 +187,13 @@ def test_names_and_labels_stay_text_in_a_written_table():
     assert header == [f"'{name}" for name in names] and first[2] == "'=cmd"
     again = load_log("out.csv", states=names[:2])
     np.testing.assert_array_equal(again.episodes.states[:, 0], np.float32(RUN["pos"]))
+
+
+@pytest.mark.parametrize(
+    "way", ["decimal commas", "blank rows", "text with commas and line breaks", "Windows line ends"]
+)
+def test_a_table_reads_alike_in_small_slabs(way, monkeypatch):
+    monkeypatch.setattr("jaxwm.data.readers.text._SLAB_BYTES", 701)
+    log = load_log(saved(SAVED[way]), **COLUMNS)
+    assert_clean(log)
+    assert log.rows[-1] == 202 + 3 * (way == "blank rows")

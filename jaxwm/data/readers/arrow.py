@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxwm.data.log import is_far_from_zero
+from jaxwm.data.readers.base import Request
 from jaxwm.errors import InputError
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -114,15 +116,23 @@ def labels(column: pa.Array) -> np.ndarray:
     return np.asarray(words[np.asarray(coded.indices.fill_null(-1))])
 
 
-def blocks_of(table: pa.Table, label: str | None) -> list[dict[str, np.ndarray]]:
-    """The table's own memory as NumPy arrays, wherever no value is missing."""
-    return [
-        {
-            name: labels(column) if name == label else column.to_numpy(zero_copy_only=False)
-            for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        }
-        for batch in table.to_batches()
+def block_of(table: pa.Table, request: Request) -> dict[str, np.ndarray]:
+    """The requested columns, of which the numbers are float32 wherever that loses nothing."""
+    block = {}
+    for name in request.columns:
+        if name == request.label:
+            block[name] = labels(table[name].combine_chunks())
+        elif not is_text(table[name].type):
+            block[name] = np.asarray(table[name])
+    narrow = [
+        n
+        for n in request.numbers
+        if n != request.time and not is_far_from_zero(block[n][:: len(table) // 500 + 1])
     ]
+    with np.errstate(over="ignore"):  # one allocation, which goes back to the system as a whole
+        return block | dict(
+            zip(narrow, np.array([block[n] for n in narrow], np.float32), strict=True)
+        )
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -1,6 +1,7 @@
 """Parquet tables. A column of lists of one length gives a column for each entry."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from jaxwm.data.readers.base import (
     reading,
 )
 from jaxwm.errors import InputError
+
+_BATCH_ROWS = 2**17
 
 
 def open_parquet(path: Path, entries: Mapping[str, Sequence[str]] | None = None) -> Table:
@@ -47,24 +50,29 @@ def open_parquet(path: Path, entries: Mapping[str, Sequence[str]] | None = None)
     def read(request: Request) -> Cells:
         check_size([(count, len(request.columns))], str(path))
         wanted = [name for name in headers if {*headers[name]} & {*request.columns}]
-        columns, dated = {}, False
+        blocks, dated, first = [], False, 0
         with reading(path, "Parquet"), path.open("rb") as raw, pq.ParquetFile(raw) as file:
-            stored = file.read(wanted)
-            for header in wanted:
-                for name, column in _entries(stored[header], headers[header], path).items():
-
-                    def locate(row: int, name: str = name) -> str:
-                        return f"{path}, row {row}, column {name!r}"
-
+            for batch in file.iter_batches(_BATCH_ROWS, columns=wanted):
+                columns: dict[str, pa.ChunkedArray] = {}
+                for header in wanted:
+                    columns |= _entries(
+                        pa.chunked_array([batch[header]]), headers[header], path, first
+                    )
+                for name in {*request.columns} - {request.label}:
+                    locate = partial(_place, path, first, name)
                     if name == request.time:
-                        columns[name], dated = arrow.seconds(column, locate)
-                    elif name in request.columns:
-                        columns[name] = (
-                            column if name == request.label else arrow.numbers(column, locate)
-                        )
-            return Cells(arrow.blocks_of(pa.table(columns), request.label), dated=dated)
+                        columns[name], dated = arrow.seconds(columns[name], locate)
+                    else:
+                        columns[name] = arrow.numbers(columns[name], locate)
+                blocks.append(arrow.block_of(pa.table(columns), request))
+                first += len(batch)
+        return Cells(blocks, dated=dated)
 
     return Table(str(path), headers, read, unusable=tuple(unusable), wordy=wordy)
+
+
+def _place(path: Path, first: int, name: str, index: int) -> str:
+    return f"{path}, row {first + index}, column {name!r}"
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -74,14 +82,14 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _entries(
-    column: pa.ChunkedArray, names: Sequence[str], path: Path
+    column: pa.ChunkedArray, names: Sequence[str], path: Path, first: int
 ) -> dict[str, pa.ChunkedArray]:
     if not _is_list(column.type):
         return {names[0]: column}
     lengths = np.asarray(pc.list_value_length(column).fill_null(len(names)))
     if len(odd := np.flatnonzero(lengths != len(names))):
         raise InputError(
-            f"{path}, row {odd[0]}: the list that holds {names[0]!r} has {lengths[odd[0]]} "
+            f"{path}, row {first + odd[0]}: the list that holds {names[0]!r} has {lengths[odd[0]]} "
             f"entries, where others have {len(names)}"
         )
     return {name: pc.list_element(column, index) for index, name in enumerate(names)}

@@ -1,7 +1,10 @@
 """Tables as text: CSV, TSV and aligned columns, also compressed."""
 
 import io
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import charset_normalizer
@@ -16,7 +19,8 @@ from jaxwm.data.readers.text_layout import BLANKS, TextLayout, layout_of, rows_o
 from jaxwm.errors import InputError
 
 _HEAD_BYTES, _HEAD_LINES = 2**19, 400
-_BLOCK_BYTES = 2**22
+_SLAB_BYTES, _BLOCK_BYTES = 2**24, 2**20
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{1,9})?(Z|[-+]\d\d:?\d\d)?")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -47,8 +51,8 @@ def open_text(path: Path) -> Table:
         return pa.transcoding_input_stream(stream, decoded.encoding, "utf-8")
 
     def read(request: Request) -> Cells:
-        with reading(path, "text"):
-            return _read(source, layout, request, str(path))
+        with reading(path, "text"), source() as stream:
+            return _read(stream, layout, request, str(path))
 
     # A separator at the end of each row makes a column with no name and nothing in it.
     names = [n for i, n in enumerate(layout.names, 1) if n != f"column{i}" or layout.cells(n)]
@@ -56,50 +60,91 @@ def open_text(path: Path) -> Table:
     return Table(str(path), {name: (name,) for name in names}, read, wordy=wordy)
 
 
-def _read(
-    source: Callable[[], pa.NativeFile], layout: TextLayout, request: Request, where: str
-) -> Cells:
+def _read(source: pa.NativeFile, layout: TextLayout, request: Request, where: str) -> Cells:
+    """Slab by slab, so that only the narrowed columns are ever in memory as a whole."""
     measures = [name for name in request.columns if name != request.label]
     decimal = layout.decimal(measures, where)
-    types = dict.fromkeys(request.columns, pa.string())
+    texts = dict.fromkeys(request.columns, pa.string())
     if request.time is None:  # only another column can then tell a blank row from a lost one
-        spare = [name for name in layout.names if name not in types and layout.cells(name)]
-        types |= dict.fromkeys(spare[:1], pa.binary())
-    plain = {name: pa.float64() for name in measures if layout.is_plain(name, decimal)}
-    restarts = np.empty(0, int)
-    try:
-        table = _parse(source(), layout, types | plain, decimal)
-    except pa.ArrowInvalid:  # some row further down is not like the first ones
-        table = _parse_untidy(source(), layout, types, where)
-    if titled := [name for name in request.numbers if table[name].type == pa.string()]:
-        # Files that were joined end to end repeat their header.
-        again = pc.equal(pc.utf8_trim(table[titled[0]], ' #"\ufeff'), titled[0]).fill_null(False)
-        restarts = np.flatnonzero(again)
-        table = pa.table({name: pc.if_else(again, None, table[name]) for name in types})
+        spare = [name for name in layout.names if name not in texts and layout.cells(name)]
+        texts |= dict.fromkeys(spare[:1], pa.binary())
+    parsed = {name: pa.float64() for name in measures if layout.is_plain(name, decimal)}
+    if request.time and (zone := _iso_zone(layout.cells(request.time))) is not None:
+        parsed[request.time] = pa.timestamp("ns", zone or None)
 
-    dated = False
-    for name in measures:
+    blocks: list[dict[str, np.ndarray]] = []
+    numbers, stamps, restarts, dated, first = [], [], [], False, layout.skipped + 1
+    for index, slab in enumerate(_slabs(source)):
+        own = replace(layout, skipped=0) if index else layout
+        try:
+            table = _parse(slab, own, texts | parsed, decimal)
+        except pa.ArrowInvalid:  # some row is not like the first ones
+            table = _parse_untidy(slab, own, texts, where, first)
+        rows = np.arange(first, first + len(table), dtype=np.int32)
+        first += len(table)
+        if titled := [name for name in request.numbers if table[name].type == pa.string()]:
+            # Files that were joined end to end repeat their header.
+            header = pc.equal(pc.utf8_trim(table[titled[0]], ' #"\ufeff'), titled[0])
+            restarts += rows[np.asarray(header.fill_null(False))].tolist()
+            table = pa.table(
+                {name: pc.if_else(header.fill_null(False), None, table[name]) for name in texts}
+            )
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for name in measures:
+            locate = partial(_place, where, rows, name)
+            if name != request.time:
+                columns[name] = arrow.numbers(table[name], locate, decimal)
+            elif name in parsed:
+                columns[name], dated = arrow.seconds(table[name], locate, decimal)
+        table = pa.table(columns)
+        if all(column.null_count for column in table.columns):
+            used = np.logical_or.reduce([np.asarray(each.is_valid()) for each in table.columns])
+            table, rows = table.filter(used), rows[used]
+        if request.time and request.time not in parsed:
+            stamps += table[request.time].chunks
+        blocks.append(arrow.block_of(table, request))
+        numbers.append(rows)
 
-        def locate(row: int, name: str = name) -> str:
-            return f"{where}, row {layout.skipped + row + 1}, column {name!r}"
+    rows = np.concatenate(numbers)
+    if request.time and stamps:  # how a date is meant can take the whole file to tell
+        locate = partial(_place, where, rows, request.time)
+        times, dated = arrow.seconds(pa.chunked_array(stamps), locate, decimal)
+        parts = np.split(np.array(times), np.cumsum([len(each) for each in numbers]))
+        for block, part in zip(blocks, parts, strict=False):
+            block[request.time] = part
+    return Cells(blocks, rows, dated, np.searchsorted(rows, restarts).tolist())
 
-        if name == request.time:
-            column, dated = arrow.seconds(table[name], locate, decimal)
-        else:
-            column = arrow.numbers(table[name], locate, decimal)
-        table = table.set_column(table.column_names.index(name), name, column)
-    rows = np.arange(len(table), dtype=np.int32)
-    if all(column.null_count for column in table.columns):
-        used = np.logical_or.reduce([np.asarray(column.is_valid()) for column in table.columns])
-        table, rows = table.filter(used), rows[used]
-    blocks = arrow.blocks_of(table.select(request.columns), request.label)
-    return Cells(
-        blocks, rows + np.int32(layout.skipped + 1), dated, np.searchsorted(rows, restarts).tolist()
-    )
+
+def _place(where: str, rows: np.ndarray, name: str, index: int) -> str:
+    return f"{where}, row {rows[index]}, column {name!r}"
+
+
+def _iso_zone(cells: list[str]) -> str | None:
+    """ "UTC" if all are ISO times with a zone, "" if all are such without, and otherwise None."""
+    zoned = {found and bool(found[1]) for found in map(_ISO.fullmatch, cells)}
+    return "UTC" if zoned == {True} else "" if zoned == {False} else None
+
+
+def _slabs(source: pa.NativeFile) -> Iterator[pa.Buffer]:
+    """The text in large pieces of whole rows. Each is overwritten by the next."""
+    text, size = bytearray(_SLAB_BYTES), 0
+    while (size := size + source.readinto(memoryview(text)[size:])) == len(text):
+        newline = b"\n" if b"\n" in text else b"\r"
+        stop = text.rfind(newline) + 1
+        if text.find(b'"', -_HEAD_BYTES) >= 0 and text.count(b'"', 0, stop) % 2:
+            # That line end is within a cell, unless a lone quotation mark stands for inches.
+            stop = text.rfind(newline, 0, text.rfind(b'"', 0, stop)) + 1 or stop
+        if stop == 0:
+            raise ValueError(f"a line is longer than {_SLAB_BYTES >> 20} MiB")
+        yield pa.py_buffer(text)[:stop]
+        size -= stop
+        text[:size] = text[stop:]
+    if size:
+        yield pa.py_buffer(text)[:size]
 
 
 def _parse(
-    source: pa.NativeFile,
+    slab: pa.Buffer,
     layout: TextLayout,
     types: dict[str, pa.DataType],
     decimal: str = ".",
@@ -108,7 +153,7 @@ def _parse(
     """Blank lines stay in as rows of nulls, so that every row keeps its number."""
     careful = on_ragged_row is not None
     return csv.read_csv(
-        source,
+        pa.BufferReader(slab),
         csv.ReadOptions(
             column_names=layout.names,
             skip_rows=layout.skipped,
@@ -132,7 +177,7 @@ def _parse(
 
 
 def _parse_untidy(
-    source: pa.NativeFile, layout: TextLayout, types: dict[str, pa.DataType], where: str
+    slab: pa.Buffer, layout: TextLayout, types: dict[str, pa.DataType], where: str, first_row: int
 ) -> pa.Table:
     """The columns as text, with rows of too few or too many cells put back in their places."""
     ragged: dict[int, str] = {}
@@ -141,7 +186,7 @@ def _parse_untidy(
         ragged[row.number - layout.skipped - 1] = row.text
         return "skip"
 
-    table = _parse(source, layout, types, on_ragged_row=keep)
+    table = _parse(slab, layout, types, on_ragged_row=keep)
     if not ragged:
         return table
     total, needed = len(table) + len(ragged), [layout.names.index(name) for name in types]
@@ -175,7 +220,7 @@ def _parse_untidy(
         repaired.append([cells[index] or None if index < len(cells) else None for index in needed])
     if len(lost) > 2 + 0.05 * total:
         raise InputError(
-            f"{where}, row {layout.skipped + lost[0] + 1}: this and {len(lost) - 1:,} more rows "
+            f"{where}, row {first_row + lost[0]}: this and {len(lost) - 1:,} more rows "
             f"do not have the {len(layout.names)} cells of the others; quote cells that hold "
             f"{layout.separator!r}, and keep one table in a file"
         )
