@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxwm.data.geometry import difference
 from jaxwm.data.log import BLOCK_ROWS, Log, counted, stretches, windows_sample
-from jaxwm.data.motion import Motion, felt_elsewhere, quantile, steps_above
+from jaxwm.data.motion import Motion, felt_elsewhere, prompts, quantile, steps_above, stirs
 from jaxwm.data.schema import Geometry
 
 _LONGEST = 3  # rows of a glitch, unless the sensor is stuck at one value
@@ -19,7 +19,7 @@ def without_strays(log: Log) -> Log:
     if len(log.ends) < _FEWEST_ROWS:
         return log
     size, sample = log.states.shape[1], windows_sample(log.ends, 0)
-    for offset, values, gap in ((0, log.states, _STATE_GAP), (size, log.actions, _ACTION_GAP)):
+    for offset, values, gap in ((size, log.actions, _ACTION_GAP), (0, log.states, _STATE_GAP)):
         lows, highs = quantile(values[sample], (0.05, 0.95))
         margins = gap * (highs - lows)
         for index in _columns_outside(values, lows - margins, highs + margins):
@@ -59,7 +59,8 @@ def without_spikes(log: Log, geometry: Geometry, motion: Motion) -> Log:
         if not lone.any() or (lasting > np.median(leap[lone]) / 2).sum() > lone.sum():
             continue
         before, after = before[lone], after[lone]
-        if not felt_elsewhere(log, geometry, before, after, column):
+        caused = (prompts(log, before) != 0).mean() >= 0.5
+        if not caused and not felt_elsewhere(log, geometry, before, after, column):
             spikes[column] = np.concatenate(list(map(np.arange, before + 1, after)))
     for column, rows in spikes.items():
         log = _blanked(log, log.states[:, column], column, rows, "off a smooth course")
@@ -105,8 +106,12 @@ def _strays(
         if suspect.mean() < 0.5:
             break
         first, last = first[suspect], last[suspect]
+        if column >= log.states.shape[1] and len(np.unique(values[first])) >= 3:
+            break  # pulses of several sizes are commands
         absurd = gaps[start] > _ABSURD_GAP * extents[start] and _drifts(values, log.ends)
-        if not absurd and felt_elsewhere(log, Geometry(), first - 1, last + 1, column):
+        caused = prompts(log, first - 1) != 0 if column < log.states.shape[1] else stirs(log, first)
+        felt = caused.mean() >= 0.5 or felt_elsewhere(log, Geometry(), first - 1, last + 1, column)
+        if felt and not absurd:
             break
         found += map(np.arange, first, last + 1)
     return np.sort(np.concatenate(found))

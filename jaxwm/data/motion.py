@@ -9,6 +9,7 @@ from jaxwm.data.log import BLOCK_ROWS, Log, windows_sample
 from jaxwm.data.schema import Geometry
 
 _LAG = 20
+_DELAY = 8  # rows that a state may take to answer an action
 _FEW_VALUES = 8
 
 
@@ -90,13 +91,47 @@ def felt_elsewhere(
     )
     for width in (1, 8):
         usual = windows_sample(log.ends, 2 * width + span, 5000) + width
-        if len(usual) < 10:
+        if len(usual) < 20:
             continue
+        clear = np.searchsorted(before, usual + span + width) == np.searchsorted(
+            after, usual - width
+        )
+        usual = usual[clear] if clear.mean() > 0.5 else usual
         limits = margin * quantile(_bends(log, geometry, usual, usual + span, width), share)
         seen = quantile(_bends(log, geometry, before, after, width), 0.5)
         if np.delete((seen > limits).reshape(2, -1), column, axis=1).any():
             return True
     return False
+
+
+def prompts(log: Log, rows: np.ndarray) -> np.ndarray:
+    """[n] for the step from each of `rows`: the sign of a kick that shortly precedes it, or 0.
+
+    A kick is a change of an action so large that there are few others than before these rows.
+    """
+    recent = np.clip(rows[:, None] + np.arange(-_DELAY, 1), 0, None)
+    sample, signs = windows_sample(log.ends, 1), np.zeros(len(rows))
+    for action in log.actions.T:
+        changes = np.nan_to_num(np.diff(action[recent], axis=1))
+        # Of a pulse's two edges, the first counts.
+        kicks = changes[
+            np.arange(len(rows)),
+            np.argmax(np.abs(changes) > 0.7 * np.abs(changes).max(axis=1, keepdims=True), axis=1),
+        ]
+        others = np.sort(np.nan_to_num(np.abs(action[sample + 1] - action[sample])))
+        as_large = 1 - np.searchsorted(others, 0.8 * np.abs(kicks)) / max(len(others), 1)
+        rare = as_large < min(0.05, (4 * len(rows) + 6) / len(log.ends))
+        signs = np.where(rare & (signs == 0), np.sign(kicks), signs)
+    return signs
+
+
+def stirs(log: Log, rows: np.ndarray) -> np.ndarray:
+    """[n] whether some state moves far faster just after each of `rows` than just before it."""
+    around = np.clip(rows[:, None] + np.arange(-_DELAY, _DELAY + 1), 0, len(log.ends) - 1)
+    steps, sample = np.abs(np.diff(log.states[around], axis=1)), windows_sample(log.ends, 1)
+    before, after = (np.fmax.reduce(half, axis=1) for half in np.split(steps, 2, axis=1))
+    fast = quantile(np.abs(log.states[sample + 1] - log.states[sample]), 0.95)
+    return np.asarray(((after > 3 * before) & (after > fast)).any(axis=1))
 
 
 def _bends(

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxwm.data.geometry import difference
 from jaxwm.data.log import BLOCK_ROWS, Log, counted, windows_sample
-from jaxwm.data.motion import Motion, felt_elsewhere, least_squares, quantile, steps_above
+from jaxwm.data.motion import Motion, felt_elsewhere, least_squares, prompts, quantile, steps_above
 from jaxwm.data.schema import Geometry
 from jaxwm.errors import InputError
 
@@ -94,11 +94,15 @@ def check_not_interleaved(log: Log, geometry: Geometry) -> None:
         return
 
     def apart(lag: int) -> np.ndarray:
-        return quantile(np.abs(difference(log.states[rows + lag], log.states[rows], geometry)), 0.5)
+        return quantile(np.abs(difference(log.states[rows + lag], log.states[rows], geometry)), 0.8)
 
-    def unpredicted(lags: int) -> np.ndarray:
+    def unpredicted(lag: int) -> np.ndarray:
         """[S] the median miss of a column's own last few rows, which foretell an oscillation."""
-        runs = np.nan_to_num(log.states[rows[:, None] + np.arange(lags + 1)].astype(float))
+        runs = np.nan_to_num(
+            log.states[
+                rows[:, None] + np.array([-n for n in (5, 4, 3, 2, 1) if n % lag] + [0]) + 5
+            ].astype(float)
+        )
         misses = []
         for *past, present in runs.T:
             weights, shift = least_squares(np.transpose(past), present[:, None])
@@ -113,10 +117,7 @@ def check_not_interleaved(log: Log, geometry: Geometry) -> None:
     for lag in range(2, most + 1 if unrelated[moving].sum() >= moving.sum() / 2 > 0 else 0):
         near = distances[lag - 1]
         alike = unrelated & (3 * near < distances[0]) & (2 * near < apart(8 * lag))
-        if (
-            alike.any()
-            and (alike & (2 * near < unpredicted(min(lag - 1, 6))))[moving].mean() >= 0.5
-        ):
+        if alike.any() and (alike & (2 * near < unpredicted(lag)))[moving].mean() > 0.6:
             raise InputError(
                 f"{log.where}: each row continues the one {lag} rows before it, as if {lag} "
                 "systems were logged in turn; name the column that tells them apart with "
@@ -208,6 +209,8 @@ def _most_jump(
     low, high = quantile(stick.log.states[windows_sample(stick.log.ends, 0, 4000)], (0.1, 0.9))
     far = np.abs(stick.steps(rows)[:, able]) > 0.2 * (high - low)[able]
     sure = (jumped.mean(axis=1) > 0.5) & ((jumped & outsized & far).mean(axis=1) >= 0.5)
+    if sure.any() and _are_kicked(stick, rows[sure], able):
+        return rows[:0]
     # A column that hardly jumps except in those resets gives away the ones that land nearby.
     witnesses = stirred[sure].sum(axis=0) >= np.maximum(3, 0.3 * stirred.sum(axis=0))
     if not witnesses.any():
@@ -215,8 +218,9 @@ def _most_jump(
     unforeseen = (stick.errors(rows) > stick.limits)[:, able].mean(axis=1) >= 0.8
     unforeseen &= wildness > np.median(wildness[sure]) / 10
     likely = unforeseen & (stirred[:, witnesses].mean(axis=1) >= 0.5)
-    blatant = (jumped & far & (jumps > 10 * motion.extreme[able]))[:, witnesses].any(axis=1)
-    return rows[sure | likely | blatant]
+    blatant = jumped & far & (jumps > 10 * motion.extreme[able])
+    witnesses &= blatant[sure].sum(axis=0) >= 0.7 * blatant.sum(axis=0)
+    return rows[sure | likely | blatant[:, witnesses].any(axis=1)]
 
 
 def _land_together(stick: _Yardstick, motion: Motion, rows: np.ndarray) -> np.ndarray:
@@ -276,6 +280,16 @@ def _screened(stick: _Yardstick, lively: np.ndarray) -> tuple[np.ndarray, np.nda
     return rows[sizes > 2 * ordinary], sizes[sizes > 2 * ordinary] / max(wild, 3 * ordinary, 1e-30)
 
 
+def _are_kicked(stick: _Yardstick, rows: np.ndarray, able: np.ndarray) -> bool:
+    """Whether most of the jumps follow a kick of the actions, and all go the way that it says."""
+    signs = prompts(stick.log, rows)
+    ways = np.sign(np.nan_to_num(stick.steps(rows)[signs != 0][:, able])) * signs[signs != 0, None]
+    return bool(
+        2 * len(ways) >= len(rows)
+        and (np.abs(ways.sum(axis=0)) >= 0.8 * np.abs(ways).sum(axis=0)).all()
+    )
+
+
 def _follow_the_actions(stick: _Yardstick, rows: np.ndarray, able: np.ndarray) -> bool:
     """Whether the jumps are the answer to steps of the actions, at once or a few rows later."""
     actions, steps = stick.log.actions, np.nan_to_num(stick.steps(rows)[:, able])
@@ -286,7 +300,11 @@ def _follow_the_actions(stick: _Yardstick, rows: np.ndarray, able: np.ndarray) -
         changes = np.nan_to_num(now - before)
         weights, shift = least_squares(changes, steps)
         left = (steps - changes @ weights - shift).var(axis=0)
-        if np.median(left / np.maximum(steps.var(axis=0), 1e-300)) < 0.1:
+        # Equal changes, as of a square wave, explain only jumps that are equal too.
+        allowed = np.maximum(
+            0.1 * steps.var(axis=0), 0.01 * steps.mean(axis=0) ** 2 * changes.any()
+        )
+        if (left < allowed).mean() >= 0.5:
             return True
     return False
 
@@ -315,6 +333,7 @@ def _cut_at_lone_jumps(stick: _Yardstick, motion: Motion) -> Log:
             np.clip(rows[:, None] + [[[-5, -2, 0]], [[1, 3, 6]]], 0, len(log.ends) - 1), column
         ]
         rows = rows[(np.ptp(sides, axis=2) != 0).all(axis=0)]
+        rows = rows[prompts(log, rows) == 0]
         if len(rows) and not felt_elsewhere(stick.log, stick.geometry, rows, rows + 1, column):
             name = log.column_names[column]
             log = log.cut_after(rows).noting(

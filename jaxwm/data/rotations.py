@@ -142,18 +142,23 @@ def _wrapping(
         edges = np.append(around[wraps, 1:3], [low, high])
         if np.ptp(edges) > 1.01 * period + 8 * bend:
             continue
+        start, error = _low(edges, period, 4 * bend), abs(np.median(sizes[wraps]) - period)
+        passes_through = (np.histogram(sample, 8, (low, high))[0] > 0.02 * len(sample)).all()
         if period in _TURNS:
+            # An angle that only ever trembles about its seam shows in nothing but where that lies.
+            at_seam = start in (0, -period / 2) and np.ptp(edges) < period + min(
+                4 * bend, 0.01 * period
+            )
             if (
                 wraps.mean() >= 0.3
-                and abs(np.median(sizes[wraps]) - period) < 0.002 * period + 2 * bend
+                and error < 0.002 * period + 2 * bend
+                and (passes_through or at_seam)
             ):
-                return Angle(column, period, _low(edges, period, 4 * bend))
-            continue
+                return Angle(column, period, start)
         # Other periods need more proof: a switch or an elastic bounce leaps by a fixed size too.
-        passes_through = (np.histogram(sample, 8, (low, high))[0] > 0).all()
-        felt = felt_elsewhere(log, Geometry(), leaps[wraps], leaps[wraps] + 1, column)
-        if wraps.sum() >= 2 and wraps.mean() >= 0.7 and passes_through and not felt:
-            return Angle(column, period, _low(edges, period, 4 * bend))
+        elif wraps.sum() >= 2 and wraps.mean() >= 0.7 and passes_through:
+            felt = felt_elsewhere(log, Geometry(), leaps[wraps], leaps[wraps] + 1, column)
+            return None if felt else Angle(column, period, start)
     return None
 
 

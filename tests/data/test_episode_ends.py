@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import jaxwm
 from tests.data.systems import flat, oscillator, stacked, steps_of, true_steps
@@ -145,7 +146,17 @@ def stepped_supply():
     return np.roll(supply, 1)[:, None] * [1, -2] + 0.1 * drift, supply
 
 
+def struck(pulses, delay=1):
+    """Two lags that are hit by rare pulses, of which the sensor's noise is a thousandth."""
+    force = np.random.default_rng(0).normal(0, 0.01, 1000)
+    force[list(pulses)] = list(pulses.values())
+    lags = (scipy.signal.lfilter([0] * delay + [1], [1, -pole], force) for pole in (0.3, 0.97))
+    return np.column_stack([*lags]), force
+
+
 EVENTS = {
+    "one blow of a hammer": lambda: struck({300: 20}),
+    "blows that act late": lambda: struck({100: 20, 400: -9, 700: 14}, delay=4),
     "a bounce": lambda: (ball(0.02, 0.8)[:, :2],),
     "a rare bounce": lambda: (ball(0.001, 0.8)[:, :2],),
     "an elastic bounce": lambda: (ball(0.005, 1.0)[:, :2],),

@@ -116,3 +116,10 @@ def test_geometry_follows_its_columns_into_a_joint_schema():
     )
     with pytest.raises(jaxwm.InputError, match="need columns of the state"):
         replace(second, geometry=GEOMETRY)
+
+
+def test_an_angle_that_trembles_about_its_seam():
+    hanging = math.pi + 0.2 * rotor()[1] - 0.1
+    assert geometry_of((hanging + math.pi) % math.tau - math.pi).angles == (
+        Angle(0, math.tau, -math.pi),
+    )
