@@ -19,7 +19,9 @@ _LISTED = (
     "decisions",
     "model_calls",
     "distances",
+    "wrong_buttons",
 )
+_PLANNERS = ("planner", "events")  # the first of them to run is compared with all others
 
 
 def summarize(episodes: Sequence[Episode]) -> Report:
@@ -27,11 +29,12 @@ def summarize(episodes: Sequence[Episode]) -> Report:
     groups: dict[str, list[Episode]] = {}
     for episode in episodes:
         groups.setdefault(episode.controller, []).append(episode)
-    others = [name for name in groups if name != "planner"] if "planner" in groups else []
-    comparisons = [_compare(groups["planner"], groups[name]) for name in others]
+    lead = next((name for name in groups if name in _PLANNERS), None)
+    comparisons = [_compare(groups[lead], groups[name]) for name in groups if lead and name != lead]
     return {
         "version": REPORT_VERSION,
         "controllers": [_controller(group) for group in groups.values()],
+        "lead": lead,
         "comparisons": comparisons,
         "verdict": _verdict(comparisons),
         "episodes": [
@@ -50,12 +53,14 @@ def _rate(episodes: Sequence[Episode]) -> Report:
 def _controller(episodes: list[Episode]) -> Report:
     steps = sum(len(episode.actions) for episode in episodes)
     seconds = sum(episode.seconds for episode in episodes)
+    by_goal = [[episode for episode in episodes if episode.task_id == goal] for goal in GOALS]
     decisions = sum(episode.decisions for episode in episodes)
     return {"name": episodes[0].controller, **_rate(episodes)} | {
-        "by_goal": [_rate([e for e in episodes if e.task_id == goal]) for goal in GOALS],
+        "by_goal": [_rate(own) for own in by_goal if own],
         "mean_steps": steps / len(episodes),
         "mean_model_calls": sum(episode.model_calls for episode in episodes) / len(episodes),
         "ms_per_step": 1000 * seconds / steps,
+        "cpu_ms_per_step": 1000 * sum(episode.cpu_seconds for episode in episodes) / steps,
         "ms_per_decision": 1000 * seconds / decisions if decisions else None,
     }
 
@@ -81,7 +86,7 @@ def _compare(ours: list[Episode], theirs: list[Episode]) -> Report:
 
 def _verdict(comparisons: list[Report]) -> str:
     if not comparisons:
-        return "No verdict: it takes the planner and another controller on the same seeds."
+        return "No verdict: it takes a planner and another controller on the same seeds."
     outcomes: dict[str, list[str]] = {}
     for each in comparisons:
         (low, high), (fewest, most) = each["success"]["interval"], each["steps"]["interval"]

@@ -3,26 +3,48 @@
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import jax
 import numpy as np
 
+from jaxwm.arrays import Json
 from jaxwm.errors import InputError
 from jaxwm.files import atomic_write
-from jaxwm.ogbench.cube import scene
-from jaxwm.ogbench.cube.controllers import Agent, Controller
-from jaxwm.ogbench.cube.layout import cube_schema
-from jaxwm.ogbench.simulator import make_environment, worker_pool
-from jaxwm.ogbench.tasks import ControllerName, Task
+from jaxwm.ogbench.goals import random_case
+from jaxwm.ogbench.schemas import task_schema
+from jaxwm.ogbench.simulator import Environment, make_environment, worker_pool
+from jaxwm.ogbench.tasks import Task
 from jaxwm.progress import Progress
 
 GOALS = (1, 2, 3, 4, 5)
+RANDOM_GOAL = 0  # the `task_id` of an episode whose start and goal come from its seed
 MAX_EPISODES = 10_000
+_WARM_UP = 6  # steps
+
+
+class Actor(Protocol):
+    """A controller during one episode."""
+
+    def act(self, observation: np.ndarray) -> np.ndarray: ...
+
+    def story(self) -> list[Json]:
+        """Its decisions, if it can tell them."""
+
+    @property
+    def decisions(self) -> int: ...
+
+    @property
+    def model_calls(self) -> int: ...
+
+
+Contestant = Callable[
+    [np.ndarray, int], Actor
+]  # from the goal observation and a seed; it is pickled
 
 
 @dataclass(frozen=True)
@@ -36,36 +58,47 @@ class Episode:
     decisions: int
     model_calls: int
     seconds: float  # in the controller, without the first compilation
-    distances: list[float]  # of each cube from its goal at the end, in metres
+    distances: list[float]  # of each cube, drawer and window from its goal at the end, in metres
+    wrong_buttons: int = 0  # at the end
+    cpu_seconds: float = 0.0  # like `seconds`, but not counting waits for a busy machine
+    story: list[Json] = field(default_factory=list)
 
 
-def run_episodes(
-    task: Task,
-    agent: Agent,
-    controllers: Sequence[ControllerName],
-    *,
-    episodes: int = 50,
-    seed: int = 0,
-    workers: int | None = None,
-    progress: Progress = Progress(),
-) -> list[Episode]:
-    """`episodes` per goal for each controller, on the same reset seeds."""
+def check_request(episodes: int, seed: int, controllers: int) -> None:
     if not 1 <= episodes <= MAX_EPISODES or seed < 0 or not controllers:
         raise InputError(
             f"give a controller, 1 to {MAX_EPISODES:,} episodes per goal, and a seed from 0 up"
         )
-    schema = cube_schema(task)
-    agent = replace(agent, model=agent.model.for_data(task.name, schema))
-    schema.check(agent.model.sizes, f"the world model for {task.name}")
+
+
+def run_episodes(
+    task: Task,
+    contestants: Mapping[str, Contestant],
+    *,
+    episodes: int = 50,
+    seed: int = 0,
+    random_goals: bool = False,
+    workers: int | None = None,
+    progress: Progress = Progress(),
+) -> list[Episode]:
+    """`episodes` per goal for each contestant, on the same reset seeds.
+
+    With `random_goals` there are as many episodes, each with a start and a goal of its own.
+    """
+    check_request(episodes, seed, len(contestants))
     cases = [
-        (name, goal, int(np.random.SeedSequence((seed, goal, index)).generate_state(1)[0]))
-        for name in dict.fromkeys(controllers)
+        (
+            name,
+            RANDOM_GOAL if random_goals else goal,
+            int(np.random.SeedSequence((seed, goal, index)).generate_state(1)[0]),
+        )
+        for name in contestants
         for goal in GOALS
         for index in range(episodes)
     ]
-    parts = jax.device_get((agent.model, agent.proposal))
-    start = (task, replace(agent, model=parts[0], proposal=parts[1]))
-    with worker_pool(workers, initializer=_start_worker, initargs=start) as pool:
+    with worker_pool(
+        workers, initializer=_start_worker, initargs=(task, dict(contestants))
+    ) as pool:
         jobs = [pool.submit(_run_episode, *case) for case in cases]
         for done, job in enumerate(as_completed(jobs), 1):
             job.result()
@@ -85,12 +118,22 @@ def write_traces(episodes: Sequence[Episode], path: Path) -> None:
         np.savez(file, **arrays)
 
 
+def reset_options(task: Task, task_id: int, reset_seed: int) -> dict[str, Any]:
+    """What `reset(seed=reset_seed, options=...)` needs to begin an episode of a report."""
+    if task_id == RANDOM_GOAL:
+        return {"task_info": random_case(task, reset_seed)}
+    return {"task_id": task_id}
+
+
 def play(
-    environment: Any, task_id: int, reset_seed: int, make_policy: Callable[[np.ndarray], Any]
-) -> Iterator[tuple[np.ndarray, Any, dict[str, Any]]]:
+    environment: Environment,
+    reset_seed: int,
+    options: dict[str, Any],
+    make_policy: Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]],
+) -> Iterator[tuple[np.ndarray, np.ndarray | None, dict[str, Any]]]:
     """Yield each observation, with the action that led to it and the environment's `info`."""
     with warnings.catch_warnings(action="ignore"):
-        observation, info = environment.reset(seed=reset_seed, options={"task_id": task_id})
+        observation, info = environment.reset(seed=reset_seed, options=options)
     act, ended = make_policy(info["goal"]), False
     yield observation, None, info
     while not ended:
@@ -103,39 +146,43 @@ def play(
 _worker: dict[str, Any] = {}
 
 
-def _start_worker(task: Task, agent: Agent) -> None:
-    model, proposal = jax.device_put((agent.model, agent.proposal))
-    _worker["agent"] = replace(agent, model=model, proposal=proposal)
-    _worker["environment"] = make_environment(task)
+def _start_worker(task: Task, contestants: Mapping[str, Contestant]) -> None:
+    _worker.update(task=task, contestants=contestants, environment=make_environment(task))
 
 
 @functools.cache
-def _compile(name: ControllerName) -> None:
-    """Act on a blank scene, so that no episode's clock includes compilation."""
-    blank = np.zeros(_worker["agent"].model.sizes[0])
-    controller = Controller(name, _worker["agent"], blank, 0)
-    for _ in range(6):
-        controller.act(blank)
+def _compile(name: str) -> None:
+    """Begin the hardest goal once, so that no episode's clock includes the main compilations."""
+    contestant, options = _worker["contestants"][name], {"task_id": GOALS[-1]}
+    rows = play(_worker["environment"], 0, options, lambda goal: contestant(goal, 0).act)
+    list(islice(rows, _WARM_UP + 1))
 
 
-def _run_episode(name: ControllerName, task_id: int, reset_seed: int) -> Episode:
+def _run_episode(name: str, task_id: int, reset_seed: int) -> Episode:
     _compile(name)
-    made, seconds = [], []
+    made: list[Actor] = []
+    seconds = np.zeros(2)
 
     def make_policy(goal: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        made.append(Controller(name, _worker["agent"], goal, reset_seed))
+        made.append(_worker["contestants"][name](goal, reset_seed))
 
         def timed(observation: np.ndarray) -> np.ndarray:
-            began = time.perf_counter()
+            began = time.perf_counter(), time.process_time()
             action = made[0].act(observation)
-            seconds.append(time.perf_counter() - began)
+            seconds[:] += time.perf_counter() - began[0], time.process_time() - began[1]
             return action
 
         return timed
 
-    rows = play(_worker["environment"], task_id, reset_seed, make_policy)
+    task = _worker["task"]
+    rows = play(
+        _worker["environment"], reset_seed, reset_options(task, task_id, reset_seed), make_policy
+    )
     observations, actions, infos = zip(*rows, strict=True)
-    gaps = scene.positions(observations[-1]) - scene.positions(infos[0]["goal"])
+    schema, missed = task_schema(task), observations[-1] - infos[0]["goal"]
+    gaps = {
+        each: float(np.linalg.norm(missed[schema.columns(each.name)])) for each in schema.fields
+    }
     return Episode(
         controller=name,
         task_id=task_id,
@@ -145,6 +192,13 @@ def _run_episode(name: ControllerName, task_id: int, reset_seed: int) -> Episode
         actions=np.array(actions[1:]),
         decisions=made[0].decisions,
         model_calls=made[0].model_calls,
-        seconds=sum(seconds),
-        distances=(np.linalg.norm(gaps, axis=1) / 10).round(4).tolist(),
+        seconds=float(seconds[0]),
+        distances=[
+            round(gap * each.millimetres / 1000, 4)
+            for each, gap in gaps.items()
+            if each.kind == "position" and not each.name.startswith("effector")
+        ],
+        wrong_buttons=sum(gap > 0.5 for each, gap in gaps.items() if each.name.endswith(".state")),
+        cpu_seconds=float(seconds[1]),
+        story=made[0].story(),
     )

@@ -8,7 +8,8 @@ from jaxwm.errors import InputError
 Split = Literal["train", "val", "test"]
 SourceChoice = Literal["auto", "official", "simulated"]
 CubeControllerName = Literal["planner", "rule", "random", "cem", "nothing"]
-ControllerName = CubeControllerName
+EventControllerName = Literal["events", "events-no-search", "events-no-preconditions"]
+ControllerName = Literal[CubeControllerName, EventControllerName]
 EPISODE_ROWS = 1001
 
 

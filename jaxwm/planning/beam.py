@@ -20,6 +20,7 @@ class Expansion(NamedTuple):
     valid: Any = True  # an invalid child is never part of a plan
     finished: Any = None  # whether the path ends here; None if paths never end early
     model_calls: Any = 1
+    estimate: Any = None  # of the cost still to come; only `best_first_search` needs it
 
 
 Expand = Callable[[Any, jax.Array, jax.Array], Expansion]  # (node, choice, key)

@@ -1,4 +1,4 @@
-"""The pretrained planner in the real simulator."""
+"""The pretrained planners in the real simulator."""
 
 import json
 import warnings
@@ -11,15 +11,20 @@ import numpy as np
 import pytest
 
 import bridge
+from bridge.events import load_planner
 from experiments import control
 from jaxwm.loading import load_arrays
 from jaxwm.models.network import MlpSizes
 from jaxwm.ogbench.cube import scene
 from jaxwm.ogbench.cube.controllers import Agent, Controller, rule_choice
 from jaxwm.ogbench.cube.demonstrations import PROPOSAL, find_moves, train_proposal
+from jaxwm.ogbench.disguise import Disguise
+from jaxwm.ogbench.goals import random_case
 from jaxwm.ogbench.outcomes import summarize
 from jaxwm.ogbench.play import play_episode
 from jaxwm.ogbench.protocol import Episode
+from jaxwm.ogbench.schemas import task_schema
+from jaxwm.ogbench.simulator import gl_environment
 from jaxwm.ogbench.tasks import TASKS
 
 
@@ -58,6 +63,85 @@ def test_replaying_the_traces_gives_the_reported_outcomes(run):
         # first, and contacts enlarge that. The effector and cubes must stay within a millimetre.
         places = np.r_[12:15, 19:22, 28:31]
         np.testing.assert_allclose(np.array(replayed)[:, places], states[1:, places], atol=0.01)
+
+
+def test_the_event_planner_solves_the_scene_and_its_page_shows_the_locks(tmp_path):
+    options = "--task scene --episodes 1 --seed 7 --workers 1 --controllers events"
+    control.main([*options.split(), "--out", str(tmp_path)])
+    report = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
+    assert report["controllers"][0]["solved"] == 5
+    assert set(report["settings"]["simulator"]) == {"ogbench", "mujoco"}
+    assert len(report["story"]["events"][0]["plan"]) == 8  # the fewest that the last goal takes
+    page = (tmp_path / "report.html").read_text()
+    assert "button0 while column 28 is 1" in page and "button1 while column 32 is 1" in page
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=list(TASKS))
+def test_each_task_has_a_pretrained_event_planner_that_found_its_things(task):
+    planner = load_planner(bridge.pretrained(f"{task.name}-events"))
+    found, sliders = planner.describe(), 2 * (task.name == "scene")
+    assert planner.sizes == task_schema(task).sizes and found["hand"]["axes"] == [12, 13, 14]
+    assert len(found["things"]) == len(found["operators"]) == task.cubes + task.buttons + sliders
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--task scene --controllers rule", "is for the cube tasks"),
+        ("--task scene --disguise 1", "needs --retrain"),
+        ("--task scene --model a.pt", "takes --planner"),
+        ("--controllers rule --planner a.pt", "add the controller events"),
+        ("--task scene --planner {cube-single-events}", "states of 28"),
+        ("--task scene --planner {cube-single-mlp}", "not an event planner"),
+    ],
+)
+def test_options_that_do_not_suit_the_controllers_are_refused(options, message):
+    words = [str(bridge.pretrained(w[1:-1])) if w[0] == "{" else w for w in options.split()]
+    with pytest.raises(SystemExit, match=message):
+        control.main(words)
+
+
+def test_random_goals_differ_from_their_starts_and_can_be_reached():
+    cells = np.argwhere(np.ones((4, 4)))
+    presses = (np.abs(cells[:, None] - cells).sum(axis=2) <= 1).astype(int)
+    every = (np.arange(2**16)[:, None] >> np.arange(16) & 1) @ presses % 2  # a sixteenth of all
+    for seed in range(8):
+        case = random_case(TASKS["puzzle-4x4"], seed)
+        flips = case["init_button_states"] ^ case["goal_button_states"]
+        assert flips.any() and (every == flips).all(axis=1).any()
+        case = random_case(TASKS["cube-quadruple"], seed)
+        assert not np.allclose(case["init_xyzs"], case["goal_xyzs"], atol=0.04)
+        for cubes in (case["init_xyzs"], case["goal_xyzs"]):
+            apart = cubes[:, None] - cubes
+            assert np.sort(np.linalg.norm(apart, axis=2))[:, 1].min() > 0.0399
+            on_another = np.isclose(apart, [0, 0, 0.04]).all(axis=2).any(axis=1)
+            assert (on_another | np.isclose(cubes[:, 2], 0.02)).all()
+
+
+def test_a_disguise_hides_the_columns_and_gives_the_true_actions_back(dataset):
+    disguise = Disguise.draw(dataset.train, 0)
+    hidden, true = disguise.dataset(dataset).train, dataset.train
+    assert not np.allclose(hidden.states.std(axis=0), true.states.std(axis=0), rtol=0.5)
+    np.testing.assert_allclose(disguise.actions.undone(hidden.actions), true.actions, atol=1e-4)
+    noise = (disguise.states.undone(hidden.states) - true.states) / true.states.std(axis=0)
+    np.testing.assert_allclose(noise.std(axis=0), 0.01, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("platform", "variable", "chosen"),
+    [
+        ("linux", "", "egl"),
+        ("linux", "DISPLAY", None),
+        ("linux", "MUJOCO_GL", None),
+        ("darwin", "", None),
+    ],
+)
+def test_opengl_is_chosen_only_on_linux_without_a_screen(monkeypatch, platform, variable, chosen):
+    with monkeypatch.context() as patch:
+        for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"):
+            patch.setenv(name, "set" if name == variable else "")
+        patch.setattr("sys.platform", platform)
+        assert gl_environment().get("MUJOCO_GL") == chosen
 
 
 def test_a_model_of_another_task_and_a_file_of_another_kind_are_refused():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxwm.arrays import Json
 from jaxwm.models.base import WorldModel
 from jaxwm.models.history import History
 from jaxwm.ogbench.cube import scene
@@ -62,6 +63,9 @@ class Controller:
             self._history = self._history.after(self._last[None, None], self._state[None, None])
         self._last = np.asarray(next(self._actions), np.float32)
         return self._last
+
+    def story(self) -> list[Json]:
+        return []
 
     def _moves(self, choose: Callable[[np.ndarray], int]) -> Iterator[np.ndarray]:
         while True:

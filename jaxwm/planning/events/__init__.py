@@ -1,0 +1,1 @@
+"""Planning over events, which are found in play data with no knowledge of the task."""
