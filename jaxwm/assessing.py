@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Unpack
 
@@ -17,9 +18,10 @@ from jaxwm.data.recording import Recording
 from jaxwm.data.split import as_when_begun
 from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
-from jaxwm.evaluation.report import report_on
+from jaxwm.evaluation.report import fitted, report_on
 from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.evaluation.scoring import HORIZON
+from jaxwm.families.linear import LinearModel, baseline_of, fit_linear
 from jaxwm.loading import identify, load_files, load_log
 from jaxwm.models.base import WorldModel
 from jaxwm.models.provenance import Provenance, provenance_of, schema_of
@@ -74,6 +76,7 @@ def evaluate(
         models,
         data,
         by_column=own,
+        linear=_linear_baseline(models, data) if own else None,
         horizon=horizon,
         max_windows=max_windows,
         seed=seed,
@@ -191,3 +194,24 @@ def _episodes(data: Trajectories, chosen: np.ndarray) -> Trajectories:
     rows, bounds = np.repeat(chosen, lengths), np.append(0, np.cumsum(lengths[chosen]))
     measured = None if data.measured is None else data.measured[rows]
     return Trajectories(data.states[rows], data.actions[rows], bounds, measured)
+
+
+def _linear_baseline(models: Mapping[str, WorldModel], data: EvaluationData) -> WorldModel | None:
+    """The one that was fitted beside a model, or else one fitted to the training split.
+
+    It is never fitted to the scored rows, so without either there is none.
+    """
+    context = max(fitted(model, name, data).context for name, model in models.items())
+    stored = (baseline_of(model) for model in models.values())
+    given = (model for model in models.values() if isinstance(model, LinearModel))
+    for baseline in chain(stored, given):
+        if baseline is not None and baseline.sizes == data.schema.sizes:
+            return baseline
+    if data.training is None:
+        return None
+    dataset = Dataset(data.task, "user", data.schema, data.training, data.episodes, unit_free=True)
+    try:
+        # What history the models' runs allowed is not known here, but it was no less than they use.
+        return fit_linear(dataset, history=context)
+    except InputError:  # the verdict says so, and the models are still worth scoring
+        return None

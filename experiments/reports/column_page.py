@@ -130,7 +130,7 @@ def _method(report: Json) -> str:
         f"{duration(data['horizon'], data)} with no further measurement. "
         '"Nothing changes" holds the last measured value.'
     )
-    if linear := report["linear"]:
+    if (linear := report["linear"]) and LINEAR in _labels(report):
         text += (
             " The linear model was fitted to the training data, and starts from "
             f"{counted(linear['context'], 'row')}."

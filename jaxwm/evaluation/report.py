@@ -126,6 +126,7 @@ def report_on(
         "actions": list(actions),
         "time_step": data.schema.time_step,
         "time_unit": time_unit(data.schema),
+        "training_given": data.training is not None,
         "intervals_from": resampled,
         "left_out_of_nmse": [states[column] for column in ignored],
         "notes": list(data.notes),

@@ -215,7 +215,10 @@ def _kernel(mesh: Mesh, ynn: bool, geometry: Geometry, in_own_units: bool) -> Ca
     ) -> tuple[_Chunk, jax.Array | None]:
         noise = window_noise(seed, starts, truth.shape[1], model.noise_shape)
         between, ahead = jnp.split(actions, [states.shape[1] - 1], axis=1)
-        predicted, doubt = model.unroll(model.begin(History(states, between)), ahead, noise)
+        # JAX remembers the type that it gave a model's NumPy constant, and 64 bits would break
+        # the training step that meets it next.
+        with jax.enable_x64(False):
+            predicted, doubt = model.unroll(model.begin(History(states, between)), ahead, noise)
         # Which of q and -q is nearer can be told only about the quaternion's own zero.
         turning = [column for columns in geometry.quaternions for column in columns]
         pair = [part.astype(jnp.float64) for part in (predicted, truth)]

@@ -24,6 +24,8 @@ def verdict(report: Json, entry: Json) -> list[str]:
         lines.append("This model is the linear model itself.")
     elif report["linear"]:
         lines += _compared(columns, name, LINEAR)
+    elif data["training_given"]:
+        lines.append("No linear model stands beside it, since none could be fitted to this data.")
     else:
         lines.append(
             "No linear model stands beside it: it holds none, and one fitted to the scored rows "

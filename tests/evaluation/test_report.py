@@ -11,6 +11,7 @@ from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 from jaxwm.evaluation.metrics import interval, resampled_means, summarize
 from jaxwm.evaluation.physical import physical_errors
+from jaxwm.evaluation.report import report_on
 from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.evaluation.scoring import Windows
 from jaxwm.files import to_json
@@ -32,7 +33,7 @@ def models(trained):
 
 @pytest.fixture(scope="module")
 def report(models, data):
-    return evaluate(models, data)
+    return report_on(models, data)
 
 
 def test_figures_equal_a_direct_calculation_under_the_datasets_normaliser(
@@ -60,7 +61,7 @@ def test_figures_equal_a_direct_calculation_under_the_datasets_normaliser(
 
 
 def test_the_order_of_the_models_changes_no_score(report, models, data):
-    backwards = evaluate(dict(reversed(models.items())), data)
+    backwards = report_on(dict(reversed(models.items())), data)
     for key in ("models", "comparisons"):
         assert sorted(map(to_json, report[key])) == sorted(map(to_json, backwards[key]))
 
@@ -95,7 +96,7 @@ def test_training_episodes_are_recognised(report, trained, dataset):
     counts = [model["training"]["trained_on_episodes"] for model in report["models"][:2]]
     assert counts == [0, None]
     leaked = EvaluationData.of(dataset.train.slice_episodes(3, 6))
-    [entry, _] = evaluate({"model": trained}, leaked, horizon=5, max_windows=9)["models"]
+    [entry, _] = report_on({"model": trained}, leaked, horizon=5, max_windows=9)["models"]
     assert entry["training"]["trained_on_episodes"] == 3
 
 

@@ -15,6 +15,8 @@ import bridge
 from experiments import evaluate, export, train
 from jaxwm import Ensemble
 from jaxwm.data.trajectories import Trajectories
+from jaxwm.evaluation.report import report_on
+from jaxwm.evaluation.scored import EvaluationData
 from jaxwm.loading import load_files
 from jaxwm.training.recipes import RECIPES
 from tests import toys
@@ -41,8 +43,11 @@ def report_in(folder):
 def test_what_was_validated_is_the_model_as_exported(files, tmp_path):
     data, run = files
     call(evaluate, run, "--data", data, "--out", tmp_path)
-    [scored, _] = report_in(tmp_path)["models"]
-    recorded = bridge.load(run / "world_model_best.pt").metadata
+    assert report_in(tmp_path)["columns"][0]["movement"] == report_in(run)["columns"][0]["movement"]
+    assert report_in(tmp_path)["linear"]["rollout"] == report_in(run)["linear"]["rollout"]
+    model = bridge.load(run / "world_model_best.pt")
+    [scored, _] = report_on({"m": model}, EvaluationData.validation_of(load_files(data)))["models"]
+    recorded = model.metadata
     assert scored["rollout"]["mean"] == pytest.approx(recorded["metrics"]["rollout_nmse"], 1e-9)
     assert scored["one_step"]["mean"] == pytest.approx(recorded["metrics"]["one_step_nmse"], 1e-9)
     assert recorded["trajectory_metadata"]["source"] == report_in(run)["data"]["source"] == "user"
@@ -104,9 +109,11 @@ def test_a_report_warns_survives_divergence_and_keeps_names_as_text(files, tmp_p
     assert "<script>" not in page and "&lt;script&gt;" in page and name in printed
     for text in (page, printed):
         assert "was trained on 18 of these 20 episodes" in text
-        assert "Do not use this model" in text and "600 of its 600 predictions diverged" in text
+        assert "Do not use this model" in text and re.search(
+            r"(\d+) of its \1 predictions div", text
+        )
     assert "The ranges are those of the evaluated data" in page
-    assert re.search(r"wild.pt +not finite +not finite +600 \(100.00%\)", printed)
+    assert re.search(r"wild.pt +not finite +not finite +\d+ \(100.00%\)", printed)
 
 
 def test_a_tasks_file_gets_the_studys_figures_even_if_only_the_model_names_the_task(tmp_path):

@@ -62,7 +62,7 @@ def test_other_logs_are_scored_whole_and_names_stay_text(lab, capsys):
     report = scored(lab[0], "--data", "other")
     data, [column] = report["data"], report["columns"]
     assert data["transitions"] == 600 - data["context"] and data["intervals_from"]
-    assert (column["name"], column["unit"]) == (NAME, "mm")
+    assert (column["name"], column["unit"], report["linear"]) == (NAME, "mm", None)
     assert jaxwm.schema_of(bridge.load(lab[0])).names.states == (NAME,)
     page, printed = Path("runs/evaluate/report.html").read_text(), capsys.readouterr().out
     assert "well, for all 20 steps (0.4 s)" in printed and "\x1b" not in printed + page
@@ -107,12 +107,18 @@ def test_predict_writes_a_table_and_replaces_only_its_own(lab, capsys):
     assert before == {path: path.read_bytes() for path in Path().rglob("*.*") if path.is_file()}
 
 
-def test_a_log_with_no_actions():
+def test_a_log_with_no_actions_and_a_baseline_fitted_to_its_training_rows(monkeypatch):
+    def fit_linear(dataset, history):
+        assert (len(dataset.train.states), history) == (809, 1)
+        return rigs.least_squares_mlp(dataset)
+
+    monkeypatch.setattr("jaxwm.assessing.fit_linear", fit_linear)
     waves = np.sin(0.2 * np.arange(900)[:, None] + [0, 1])
     np.savetxt("waves.csv", waves, delimiter=",", header="a,b", comments="")
     saved(jaxwm.load_files("waves.csv", states=["a", "b"], actions=["none"]), "waves.pt")
     report = scored("--data", "waves.csv", "waves.pt")
     assert report["data"]["actions"] == [] and report["data"]["name"] == "waves (held-out part)"
+    assert report["linear"]["context"] == 1 and report["linear"]["rollout"]["mean"] < 1e-4
     assert report["models"][0]["verdict"][0].startswith("The model predicts both moving columns")
     call(predict, "waves.pt", "--data", "waves.csv", "--restart-every", 50)
     written = np.loadtxt("runs/predict/waves.csv", delimiter=",", skiprows=1)
