@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxwm.assessing import evaluate
+    from jaxwm.auto.train import train
     from jaxwm.data.schema import Angle, Field, Geometry, Offset, Schema
     from jaxwm.errors import InputError
     from jaxwm.families.ensemble.model import Ensemble
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from jaxwm.models.provenance import schema_of
     from jaxwm.planning.sampling import Cem, Mppi
     from jaxwm.predicting import predict
-    from jaxwm.runs.train import train
     from jaxwm.training.families import recipe_for
 
 __all__ = [
@@ -45,7 +45,7 @@ __all__ = [
 _MODULES = {
     "loading": ("load_arrays", "load_files", "load_log", "load_task"),
     "data.schema": ("Angle", "Field", "Geometry", "Offset", "Schema"),
-    "runs.train": ("train",),
+    "auto.train": ("train",),
     "training.families": ("recipe_for",),
     "assessing": ("evaluate",),
     "predicting": ("predict",),

@@ -73,6 +73,12 @@ def from_writer(arrays: Any, notes: Any) -> tuple[Any, Any]:
     return arrays, json.loads(text.astype(np.uint8).tobytes())
 
 
+def as_the_writer_has(value: Item) -> Item:
+    """The writer's JSON `value`, in every process: only the writer can read the run folder."""
+    shared: Item = from_writer((), value)[1] if jax.process_count() > 1 else value
+    return shared
+
+
 @contextmanager
 def writer_first() -> Iterator[None]:
     """The others wait, and then find the files that the writer has fetched or simulated."""

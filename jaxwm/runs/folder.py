@@ -150,16 +150,21 @@ class RunFolder:
 
     def _claim(self, settings: dict[str, Any], metadata: dict[str, Any]) -> None:
         if self.settings_file.exists():
-            if difference := next(_differences(self.read()["settings"], settings), None):
+            if difference := next(differences(self.read()["settings"], settings), None):
                 raise InputError(
                     f"{self.path} holds a run with other settings ({difference}); "
                     "choose another folder"
                 )
-        elif self._has_results() or self.log_file.exists() or self.checkpoint_folder.exists():
+        elif self.is_taken():
             raise InputError(f"{self.path} holds another program's run; choose another folder")
         else:
             stored = {"version": VERSION, "settings": settings, "metadata": metadata}
             write_text(self.settings_file, to_json(stored, indent=1))
+
+    def is_taken(self) -> bool:
+        """Whether any of a run's files is here, ours or another program's."""
+        files = self.settings_file, self.log_file, self.checkpoint_folder
+        return self._has_results() or any(file.exists() for file in files)
 
     def _has_results(self) -> bool:
         exported = self.export_file("best").exists() or self.export_file("final").exists()
@@ -218,14 +223,15 @@ def _deferred_interrupt(progress: Progress) -> Iterator[Callable[[], bool]]:
 def described(model: Any, metadata: dict[str, Any], record: Record) -> Any:
     """`model` with the run's metadata, and the step and figures of its validation."""
     figures = {key: value for key, value in record.items() if key not in ("kind", "step", "best")}
+    figures |= metadata.get("metrics", {})
     return replace(model, metadata=metadata | {"step": record["step"], "metrics": figures})
 
 
-def _differences(stored: Any, asked: Any, name: str = "") -> Iterator[str]:
+def differences(stored: Any, asked: Any, name: str = "") -> Iterator[str]:
     if isinstance(stored, list) and isinstance(asked, list) and len(stored) == len(asked):
         stored, asked = dict(enumerate(stored)), dict(enumerate(asked))
     if isinstance(stored, dict) and isinstance(asked, dict):
         for key in stored:  # what an older release did not record cannot have been chosen then
-            yield from _differences(stored.get(key), asked.get(key), f"{name}.{key}".lstrip("."))
+            yield from differences(stored.get(key), asked.get(key), f"{name}.{key}".lstrip("."))
     elif stored != asked:
         yield f"{name} is {stored!r:.40} there and {asked!r:.40} here"

@@ -18,7 +18,7 @@ from jaxwm.models.storage import arrays_of, rebuild, settings_of
 from jaxwm.progress import Progress
 from jaxwm.runs.folder import Export, RunFolder, described
 from jaxwm.training.families import family_named, recipe_for
-from jaxwm.training.loop import Job, run_job
+from jaxwm.training.loop import Job, NotFinite, run_job
 from jaxwm.training.model_job import model_job
 from jaxwm.training.recipes import Recipe, RecipeName
 
@@ -34,26 +34,9 @@ def train(
     out: str | Path | None = None,
     export: Export = lambda model, path: None,
     progress: Progress = Progress(),
+    notes: Json | None = None,
 ) -> WorldModel:
-    """Learn a world model.
-
-    Args:
-        data: a dataset, or several for one joint model.
-        recipe: "rollout", "reference" or "quick", or a `Recipe` such as a changed `recipe_for`.
-        model: the family's name.
-        history: the most observed rows that the model may need; 1 means none before the present.
-        seed: for the first weights and the order of the batches.
-        init: a model to fine-tune.
-        out: a folder in which the run is kept, and from which it resumes.
-        export: `bridge.save` adds the best and the final export to that folder.
-        progress: is told what happens.
-
-    Returns:
-        The model with the lowest rollout error on the validation split.
-
-    Raises:
-        InputError: if a setting is unusable, `out` holds another run, or the loss is not finite.
-    """
+    """Train one family. `notes` join its exports' record; `jaxwm.train` explains the rest."""
     datasets = [data] if isinstance(data, Dataset) else list(data)
     recipe = recipe_for(model, recipe) if isinstance(recipe, str) else recipe
     recipe = family_named(model).completed(recipe)
@@ -64,6 +47,7 @@ def train(
     settings = run_settings(model, datasets, recipe, seed) | {"history": history}
     settings["init"] = init and _digest(init)
     metadata = training_metadata(datasets, recipe.name, seed, init)
+    metadata["trajectory_metadata"] |= notes or {}
     best: WorldModel = best_of(job, settings, metadata, out, export, progress)
     return best
 
@@ -106,7 +90,7 @@ def best_of(
             job, {**settings, **shape}, metadata, export, progress
         )
     if snapshot.best_record is None:
-        raise InputError("no validation gave a finite rollout error, so there is no best model")
+        raise NotFinite("no validation gave a finite rollout error, so there is no best model")
     return described(snapshot.best, metadata, snapshot.best_record)
 
 

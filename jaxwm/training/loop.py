@@ -24,7 +24,7 @@ Record = Json  # one line of metrics.jsonl
 
 
 class NotFinite(InputError):
-    """Not one update of a whole call was finite. Single ones are left out, and logged."""
+    """Training has diverged for good. A single update that is not finite is only left out."""
 
 
 @dataclass(frozen=True)

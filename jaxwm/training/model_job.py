@@ -34,6 +34,14 @@ from jaxwm.training.recipes import Phase, Recipe
 MAX_HISTORY = 1000
 
 
+def check_run(seed: int, history: int | None) -> None:
+    """Raise an `InputError` for a seed or a history that no family can use."""
+    if seed < 0:
+        raise InputError(f"the seed must not be negative, and {seed} is")
+    if history is not None:
+        check_counts("training", MAX_HISTORY, history=history)
+
+
 def model_job(
     datasets: Sequence[Dataset],
     recipe: Recipe,
@@ -46,10 +54,7 @@ def model_job(
     progress: Progress = Progress(),
 ) -> Job:
     """`train` explains the arguments."""
-    if seed < 0:
-        raise InputError(f"the seed must not be negative, and {seed} is")
-    if history is not None:
-        check_counts("training", MAX_HISTORY, history=history)
+    check_run(seed, history)
     family = family_named(family) if isinstance(family, str) else family
     recipe = family.completed(recipe)
     corpus, mesh = Corpus.of(datasets, history), mesh or whole_mesh()

@@ -58,13 +58,13 @@ def fit_linear(dataset: Dataset, history: int | None = None) -> WorldModel:
     return model
 
 
-def as_baseline(model: WorldModel) -> Json:
-    """A linear model as plain values, to travel inside another model's export."""
+def baseline_record(model: WorldModel) -> Json:
+    """A linear model as plain values, for the `trajectory_metadata` of another's export."""
     arrays = {
         name: [list(array.shape), base64.b64encode(np.asarray(array, "<f4").tobytes()).decode()]
         for name, array in arrays_of(model).items()
     }
-    return {"settings": settings_of(model), "arrays": arrays}
+    return {"baseline": {"settings": settings_of(model), "arrays": arrays}}
 
 
 def baseline_of(model: WorldModel) -> WorldModel | None:
@@ -73,6 +73,8 @@ def baseline_of(model: WorldModel) -> WorldModel | None:
     Raises:
         InputError: if it holds a damaged one.
     """
+    if isinstance(model, LinearModel):
+        return model
     record = model.metadata.get("trajectory_metadata")
     if (
         not isinstance(record, dict)

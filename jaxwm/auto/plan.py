@@ -1,0 +1,183 @@
+"""Which models are worth training in full, from short trials that change one thing at a time."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxwm.auto.kinds import with_a_kind_held_out
+from jaxwm.auto.trials import Candidate, Trial, Trials
+from jaxwm.backend.devices import in_any_process
+from jaxwm.data.dataset import Dataset
+from jaxwm.data.schema import Geometry
+from jaxwm.families import latent
+from jaxwm.families.latent.free_runs import FreeRuns
+from jaxwm.families.latent.learner import LatentSizes
+from jaxwm.families.latent.start import Survey, survey, unread_of
+from jaxwm.progress import Progress
+from jaxwm.training.families import recipe_for
+from jaxwm.training.recipes import Phase
+
+USUAL_MINUTES = 5.0
+CLEARLY = 1.25  # times lower, before more history, more weights or more inputs are accepted
+_IN_REACH = 1.5  # a family whose trial is within this of the best is trained in full too
+_TRIAL = Phase(100, 16, 1e-2, updates=1200)
+_DECAYS = 0.03, 0.3, 1.5
+_WIDTHS = 16, 40
+_FEW_TRANSITIONS = 2500  # their tenth is too short to choose between models by
+_LONGEST, _LONG_STEPS = 1500, 500_000  # of a window, and of all windows in one lane of a batch
+
+
+class Plan(NamedTuple):
+    finalists: list[Candidate]  # after the linear model, which is always trained
+    reasons: list[str]
+
+
+def make_plan(
+    dataset: Dataset,
+    recipe: str,
+    history: int | None,
+    seed: int,
+    minutes: float,
+    progress: Progress,
+) -> Plan:
+    """Trials take at most about half of the `minutes`, and the finalists are sized for the rest."""
+    deadline, unread = time.monotonic() + 60 * minutes, unread_of(dataset)
+    found = survey(dataset, history, unread)
+    suits_mlp = dataset.schema.geometry == Geometry() and not _needs_history(found)
+    if recipe == "quick":
+        quick = replace(latent.QUICK, network=LatentSizes(members=1))
+        finalists = [Candidate("latent", quick, history)]
+        if suits_mlp:
+            finalists.append(Candidate("mlp", recipe_for("mlp", "quick"), 1))
+        return Plan(finalists, ["The quick recipe tries no sizes, and trains briefly."])
+    if dataset.train.transitions < _FEW_TRANSITIONS:
+        why = "The data is too short to choose sizes on, so restrained models are averaged."
+        return Plan([_for_little_data(history, minutes)], [why])
+
+    shifted, reasons = with_a_kind_held_out(dataset), []
+    if shifted:
+        reasons.append(
+            "The episodes fall into kinds, so sizes were tried on a kind that was left out "
+            f"({shifted.val.episodes} episodes), as new motion would be."
+        )
+    context = max(fit.context for fit in survey(shifted or dataset, history, unread).fits)
+    trials = Trials(shifted or dataset, context, seed, progress)
+
+    def attempt(label: str, candidate: Candidate) -> Trial | None:
+        late = in_any_process(deadline - time.monotonic() < 30 * minutes)
+        if late:
+            reasons.append(f"There was no time to try {label}.")
+        return None if late else trials.run(label, candidate)
+
+    def challenged(best: Trial, label: str, candidate: Candidate, margin: float) -> Trial:
+        """`best`, unless the candidate's error is `margin` times lower."""
+        if (other := attempt(label, candidate)) is None:
+            return best
+        taken = other.error * margin < best.error
+        reasons.append(
+            f"{label.capitalize()}: {_against(other, best)}, so {'taken' if taken else 'not taken'}."
+        )
+        return other if taken else best
+
+    sizes = LatentSizes(_WIDTHS[0], members=1, unread=unread)
+    first = replace(latent.ROLLOUT, phases=(_TRIAL,), weight_decay=_DECAYS[1], network=sizes)
+    best = trials.run("a latent model", Candidate("latent", first, history))
+    if context > 1 and not _needs_history(found):
+        best = challenged(best, "no history", replace(best.candidate, history=1), 1 / CLEARLY)
+    if unread:
+        best = challenged(best, "reading every level", _sized(best.candidate, unread=()), CLEARLY)
+    middle = best
+    best = challenged(best, "less weight decay", _decayed(best.candidate, _DECAYS[0]), 1.1)
+    if best is middle:
+        best = challenged(best, "more weight decay", _decayed(best.candidate, _DECAYS[2]), 1 / 1.05)
+    else:
+        best = challenged(best, "a wider network", _sized(best.candidate, width=_WIDTHS[1]), 1.1)
+
+    finalists = [_in_full(best, found, deadline - time.monotonic(), minutes)]
+    if suits_mlp:
+        mlp = trials.run("the MLP", Candidate("mlp", recipe_for("mlp", "quick"), 1))
+        reasons.append(f"The MLP: {_against(mlp, best)}.")
+        # It reads every level, so it has to gain clearly where some do not matter.
+        if mlp.error * (CLEARLY if _sizes(best.candidate).unread else 1 / _IN_REACH) < best.error:
+            full = recipe_for("mlp", "rollout")
+            full = full if minutes == USUAL_MINUTES else full.scaled(minutes / USUAL_MINUTES)
+            finalists = [
+                Candidate("mlp", full, 1),
+                *finalists * (best.error < _IN_REACH * mlp.error),
+            ]
+    return Plan(finalists, reasons)
+
+
+def _needs_history(found: Survey) -> bool:
+    """Whether even a linear model shows that one row is not the whole state."""
+    pairs = list(zip(found.fits, found.scores, strict=True))
+    return min(score for fit, score in pairs if fit.context == 1) > 3 * min(found.scores)
+
+
+def _for_little_data(history: int | None, minutes: float) -> Candidate:
+    members = int(np.clip(round(8 * minutes / USUAL_MINUTES), 1, 32))
+    sizes = LatentSizes(members=members, noise=0.2)
+    phases = (Phase(100, 8, 1e-2, updates=1000),)
+    return Candidate(
+        "latent", replace(latent.ROLLOUT, phases=phases, weight_decay=0.5, network=sizes), history
+    )
+
+
+def _in_full(trial: Trial, found: Survey, seconds: float, minutes: float) -> Candidate:
+    """The trial's model with more updates and members, as far as the `seconds` left allow."""
+    [main], share = latent.ROLLOUT.phases, minutes / USUAL_MINUTES
+    phases = [replace(main, updates=round(main.updates * max(0.3, share)))]
+    if horizon := _long_horizon(found):
+        phases.append(
+            Phase(
+                horizon,
+                8,
+                3e-3,
+                updates=round(_LONG_STEPS * max(0.3, share) / horizon),
+                validations=2,
+            )
+        )
+    member = trial.pace * sum(phase.updates * phase.horizon for phase in phases) / _TRIAL.horizon
+    members = LatentSizes.members
+    while members > 1 and in_any_process(members * member > 0.8 * seconds):
+        members -= 1
+    recipe = replace(trial.candidate.recipe, phases=tuple(phases))
+    return _sized(replace(trial.candidate, recipe=recipe), members=members)
+
+
+def _long_horizon(found: Survey) -> int:
+    """How long the linear model's error goes on growing while it is still useful; 0 if briefly."""
+    fit = found.simplest(1.1)
+    runs = FreeRuns.of(found.log, fit.context, _LONGEST)
+    errors = runs.errors(fit.params, fit.context)
+    usual, horizon = _TRIAL.horizon, 0
+    for steps in (n for n in (300, 600, _LONGEST) if n <= len(errors)):
+        now, before = (
+            np.sqrt(np.square(errors[:n]).mean(axis=0)) for n in (steps, horizon or usual)
+        )
+        useful = now < 0.5 * np.sqrt(np.square(runs.still[:steps]).mean(axis=0))
+        if (useful & (now > 1.3 * before)).mean() < 0.5:
+            break
+        horizon = steps
+    return horizon
+
+
+def _sizes(candidate: Candidate) -> LatentSizes:
+    assert isinstance(candidate.recipe.network, LatentSizes)
+    return candidate.recipe.network
+
+
+def _sized(candidate: Candidate, **changes: Any) -> Candidate:
+    network = replace(_sizes(candidate), **changes)
+    return replace(candidate, recipe=replace(candidate.recipe, network=network))
+
+
+def _decayed(candidate: Candidate, decay: float) -> Candidate:
+    return replace(candidate, recipe=replace(candidate.recipe, weight_decay=decay))
+
+
+def _against(other: Trial, best: Trial) -> str:
+    with np.errstate(all="ignore"):
+        return f"{np.divide(other.error, best.error):.3g} times the error in a short trial"

@@ -1,0 +1,67 @@
+"""Short training runs that are scored alike, and timed."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from jaxwm.backend.devices import whole_mesh
+from jaxwm.data.dataset import Dataset
+from jaxwm.evaluation.validation import SELECT_BY, Validator, make_validator
+from jaxwm.progress import Progress
+from jaxwm.training.loop import NotFinite, run_job
+from jaxwm.training.model_job import model_job
+from jaxwm.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What `train` needs to be told."""
+
+    family: str
+    recipe: Recipe
+    history: int | None
+
+
+class Trial(NamedTuple):
+    candidate: Candidate
+    error: float  # rollout NMSE on held-out windows; infinite if it diverged
+    pace: float  # seconds for one update, once compiled
+
+
+@dataclass
+class _Stopwatch(Progress):
+    outer: Progress
+    label: str
+    marks: list[float] = field(default_factory=list)
+
+    def advance(self, activity: str, done: float, total: float) -> None:
+        self.marks.append(time.monotonic())
+        self.outer.advance(self.label, done, total)
+
+
+class Trials:
+    """Runs candidates on one dataset, and scores them all on the same rows."""
+
+    def __init__(self, dataset: Dataset, context: int, seed: int, progress: Progress) -> None:
+        self._dataset, self._seed, self._progress = dataset, seed, progress
+        self._validate: Validator = make_validator([dataset], whole_mesh(), context)
+
+    def run(self, label: str, candidate: Candidate) -> Trial:
+        job = model_job(
+            [self._dataset],
+            candidate.recipe,
+            candidate.family,
+            seed=self._seed,
+            history=candidate.history,
+        )
+        job = replace(job, validate=self._validate, validate_start=False)
+        watch = _Stopwatch(self._progress, f"Trying {label}")
+        try:
+            record = run_job(job, progress=watch).best_record
+        except NotFinite:
+            record = None
+        pace = (watch.marks[-1] - watch.marks[0]) / job.updates if watch.marks else 0.0
+        error = record[SELECT_BY] if record else math.inf
+        self._progress.say(f"Tried {label}: held-out error {error:.3g}")
+        return Trial(candidate, error, pace)
