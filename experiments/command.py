@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import tyro
 
+from jaxwm.data.columns import shown
 from jaxwm.errors import InputError
 from jaxwm.files import cache_dir
 
@@ -37,10 +38,11 @@ def run_command(
     try:
         run(tyro.cli(options, args=argv, prog=f"jaxwm {name}", config=flags))
     except (InputError, OSError) as error:
+        message = f"error: {shown(error)}"  # it may quote a file's name or a header
         if _in_cluster():  # an orderly exit would wait for the others, which wait for this one
-            print(f"error: {error}", file=sys.stderr, flush=True)
+            print(message, file=sys.stderr, flush=True)
             os._exit(1)
-        sys.exit(f"error: {error}")
+        sys.exit(message)
     except KeyboardInterrupt:
         print("\nStopped. Run the same command again to go on.", file=sys.stderr)
         sys.exit(130)

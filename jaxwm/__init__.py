@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from jaxwm.loading import load_arrays, load_files, load_log, load_task
     from jaxwm.models.base import WorldModel
     from jaxwm.models.provenance import schema_of
+    from jaxwm.planning.events.planner import EventPlanner, EventRecipe
+    from jaxwm.planning.events.search import EventSearch
     from jaxwm.planning.sampling import Cem, Mppi
     from jaxwm.predicting import predict
     from jaxwm.training.families import recipe_for
@@ -24,6 +26,9 @@ __all__ = [
     "Angle",
     "Cem",
     "Ensemble",
+    "EventPlanner",
+    "EventRecipe",
+    "EventSearch",
     "Field",
     "Geometry",
     "InputError",
@@ -51,6 +56,8 @@ _MODULES = {
     "predicting": ("predict",),
     "models.provenance": ("schema_of",),
     "planning.sampling": ("Cem", "Mppi"),
+    "planning.events.planner": ("EventPlanner", "EventRecipe"),
+    "planning.events.search": ("EventSearch",),
     "models.base": ("WorldModel",),
     "families.ensemble.model": ("Ensemble",),
     "gym_env": ("WorldModelEnv",),

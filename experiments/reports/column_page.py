@@ -90,7 +90,7 @@ def _prefix(report: Json, model: Json) -> str:
 def _scope(data: Json) -> str:
     step = ""
     if data["time_step"]:
-        unit = data["time_unit"] or "in the time column's unit"
+        unit = data["time_unit"] or "in the time column's unit (seconds, for dates)"
         step = f" A step is {data['time_step']:g} {unit}."
     return (
         f"Scored on {data['name']}: {counted(data['windows'], 'prediction')} of "

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from jaxwm.data.dataset import Dataset, Subset
+from jaxwm.data.log import counted
 from jaxwm.data.normalizer import Normalizer
 from jaxwm.data.schema import Schema
 from jaxwm.data.trajectories import Trajectories
@@ -47,7 +48,7 @@ class EvaluationData:
         basis = episodes if training is None else training
         schema.check(basis.sizes, "the training data")
         label = "the evaluated data" if training is None else "the training split"
-        label += f" ({basis.episodes:,} episodes)"
+        label += f" ({counted(basis.episodes, 'episode')})"
         normalizer = basis.state_normalizer
         if unit_free:
             normalizer = Normalizer.unit_free(basis.state_range, schema.geometry)

@@ -134,6 +134,7 @@ def test_a_tasks_file_gets_the_studys_figures_even_if_only_the_model_names_the_t
         (train, ["--data", "absent.npz"], "cannot read absent.npz"),
         (train, ["--task", "cube-single", "--source", "official"], "JAXWM_OFFLINE"),
         (evaluate, ["absent.pt"], "cannot read absent.pt"),
+        (evaluate, ["\x1b[2J\n.pt"], r"cannot read \\x1b\[2J\\n.pt"),
         (export, ["."], "not a run folder"),
         (export, [".", "--out", "data.npz"], "must name a .pt file"),
     ],
