@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 Arrays = Mapping[str, Any] | Iterable[Any]  # named arrays of rows, or episodes
+Reader = Callable[[Columns], Log]
 
 
 class _Subject(NamedTuple):
@@ -127,14 +128,11 @@ def load_arrays(
             f"load_arrays takes no {named.pop()}=; it reads 'observations' and 'actions'"
         )
 
-    def reader(part: Arrays, label: str) -> Callable[[Columns], Log]:
-        if isinstance(part, Mapping):
-            return lambda _: from_arrays(part, label)
-        episodes = list(part)
-        return lambda _: from_episodes(episodes, label)
-
-    parts = {"data": data, "val_data": val_data}
-    readers = [reader(part, label) for label, part in parts.items() if part is not None]
+    readers = [
+        partial(_from_memory, part if isinstance(part, Mapping) else list(part), label)
+        for label, part in (("data", data), ("val_data", val_data))
+        if part is not None
+    ]
     return _dataset(_Subject(name, "user", schema), readers, Columns(**columns))
 
 
@@ -168,7 +166,7 @@ def _subject(groups: Sequence[Sequence[Path]], task: str | None, schema: Schema 
 
 def _recording(
     subject: _Subject,
-    read: Callable[[Columns], Log],
+    read: Reader,
     columns: Columns,
     settled: bool = True,
     open_ended: bool = False,
@@ -217,9 +215,7 @@ def _as_before(schema: Schema, columns: Columns) -> Columns:
     )
 
 
-def _dataset(
-    subject: _Subject, readers: Sequence[Callable[[Columns], Log]], columns: Columns
-) -> Dataset:
+def _dataset(subject: _Subject, readers: Sequence[Reader], columns: Columns) -> Dataset:
     settled = subject.schema is not None and subject.schema.names is not None
     first = _recording(subject, readers[0], columns, settled)
     notes, schema = first.notes, first.schema
@@ -231,9 +227,14 @@ def _dataset(
         (train, val), notes = (first.episodes, second.episodes), notes + second.notes
     else:
         train, val = hold_out(first.episodes, spread=len({run.file for run in first.runs}) > 1)
-
-    def as_logged() -> list[Trajectories]:
-        return [read(columns).trajectories() for read in readers]
-
+    as_logged = partial(_as_logged, readers, columns)
     dataset = Dataset(subject.name, subject.source, schema, train, val, subset_for(schema))
     return replace(dataset, unit_free=not subject.is_task, notes=notes, as_logged=as_logged)
+
+
+def _as_logged(readers: Sequence[Reader], columns: Columns) -> list[Trajectories]:
+    return [read(columns).trajectories() for read in readers]
+
+
+def _from_memory(data: Arrays, label: str, _: Columns) -> Log:
+    return from_arrays(data, label) if isinstance(data, Mapping) else from_episodes(data, label)

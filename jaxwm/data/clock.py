@@ -209,12 +209,6 @@ def _without_repeats(log: Log) -> Log:
     if same.mean() > 0.9 or len(repeats) < 0.2 * len(log.ends):
         copies = repeats[same]
         if len(copies):
-            # Loggers with several sources write each on a row of its own, under one stamp.
-            for values in (log.states, log.actions):
-                for row in copies[
-                    np.isnan(values[copies - 1]).any(axis=1) | np.isnan(values[copies]).any(axis=1)
-                ]:
-                    values[row] = np.where(np.isnan(values[row]), values[row - 1], values[row])
             log = log.noting(f"Dropped {counted(len(copies), 'repeated row')}", copies)
             log = log.take(np.delete(np.arange(len(log.ends)), copies - 1))
     return _with_repeats_spread_out(log, "whose time stamp repeats")
@@ -252,13 +246,16 @@ def _with_repeats_spread_out(log: Log, which: str) -> Log:
         own = times[bounds[episode] : bounds[episode + 1]]
         own[:] = _spread_out(own, log, bounds[episode])
     text = f"Spread out {counted(len(repeats), 'row')} {which}"
-    return replace(log, times=times).noting(text, repeats)
+    stuck = np.flatnonzero(np.diff(times) <= 0)  # with no other stamp to go by, no step is known
+    return replace(log, times=times).cut_after(stuck).noting(text, repeats)
 
 
 def _spread_out(times: np.ndarray, log: Log, first_row: int) -> np.ndarray:
     """[n] rising times for stamps [n] that are coarser than the rows, or sometimes stuck."""
     firsts = np.flatnonzero(np.diff(times, prepend=-np.inf))
     if len(firsts) < 2:
+        if len(times) < len(log.ends) / 10:
+            return times
         raise InputError(
             f"{log.place(first_row)}: all rows have one time stamp; "
             "name another column with --time, or give --time none"
@@ -268,7 +265,7 @@ def _spread_out(times: np.ndarray, log: Log, first_row: int) -> np.ndarray:
     step = float(np.median(rates))
     # The first stamp's rows are the last of its span, and a pause is no reason to slow down.
     rates = np.append(np.where(rates > 1.5 * step, step, rates), step)
-    starts = times[firsts]
+    rates[0], starts = min(rates[0], step), times[firsts]
     starts[0] = max(starts[0], starts[1] - counts[0] * step) if counts[0] > 1 else starts[0]
     within = np.arange(len(times)) - np.repeat(firsts, counts)
     return np.repeat(starts, counts) + within * np.repeat(rates, counts)

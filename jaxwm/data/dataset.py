@@ -1,13 +1,14 @@
 """Training and validation splits, with their schema and their origin."""
 
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from jaxwm.data.normalizer import Normalizer
-from jaxwm.data.schema import Schema
+from jaxwm.data.schema import Geometry, Schema
 from jaxwm.data.trajectories import Trajectories
 
 Source = Literal["official", "simulated", "user"]
@@ -54,7 +55,10 @@ class Dataset:
     def summary(self) -> dict[str, Any]:
         """Plain data that identifies this dataset, for run folders and exports."""
         splits = {"train": self.train, "val": self.val}
-        return {"name": self.name, "source": self.source} | {
+        known: dict[str, Any] = {"name": self.name, "source": self.source}
+        if self.schema.geometry != Geometry():  # it changes what is learned from the same rows
+            known["geometry"] = json.loads(json.dumps(asdict(self.schema.geometry)))
+        return known | {
             name: {"episodes": part.episodes, "rows": len(part.states), "digest": part.digest}
             for name, part in splits.items()
         }

@@ -54,7 +54,7 @@ def noting_missing(log: Log, open_ended: bool) -> Log:
     if counts[worst] > 0.9 * np.count_nonzero(~log.ends):
         raise InputError(
             f"{log.where}: {names[worst]!r} has no finite number in {counts[worst]:,} of "
-            f"{len(log.ends):,} rows; leave that column out"
+            f"{len(log.ends):,} rows; fill its cells, or leave it out"
         )
     others = f" and {counted(len(set(columns)) - 1, 'other column')}" * bool(
         counts[worst] < len(rows)
@@ -122,7 +122,8 @@ def filled(log: Log, geometry: Geometry) -> Log:
     if len(dropped) > len(measured) / 2:
         raise InputError(
             f"{log.place(dropped[0], name)}: the column is empty for over {LONGEST_GAP} rows at "
-            f"a time, which would cost {len(dropped):,} of {len(measured):,} rows; leave it out"
+            f"a time, which would cost {len(dropped):,} of {len(measured):,} rows; "
+            "fill its cells, or leave it out"
         )
     text = (
         f"Left out {counted(len(dropped), 'row')} in gaps that are too long or at an episode's edge"
@@ -139,6 +140,11 @@ def resampled(log: Log, geometry: Geometry, pace: Pace) -> Log:
         own = times[first:stop]
         grid = own
         if pace.resampled[log.run_of[first]]:
+            if own[-1] - own[0] > (LONGEST_GAP + 1) * pace.step * len(own):
+                raise InputError(
+                    f"{log.place(first)}: the time stamps are too uneven to tell a time step; "
+                    "give --time-step, or --time none to take each row for one step"
+                )
             grid = own[0] + pace.step * np.arange(int((own[-1] - own[0]) / pace.step + 1e-3) + 1)
         sources.append(
             first + np.searchsorted(own, grid + 1e-3 * pace.step * (grid is not own), "right") - 1
@@ -161,10 +167,10 @@ def resampled(log: Log, geometry: Geometry, pace: Pace) -> Log:
     rows = np.flatnonzero(pace.resampled[new.run_of] & ~new.ends)
     durations = np.where(log.ends, 0, np.diff(times, append=0))
     for column in np.flatnonzero(~few_valued(log.actions)):
-        values = np.nan_to_num(log.actions[:, column] - float(new.actions[rows[:1], column].sum()))
+        level = float(new.actions[rows[:1], column].sum())  # so that the long sum stays small
+        values = np.nan_to_num(log.actions[:, column] - level)
         areas = values * durations
         so_far = (np.cumsum(areas) - areas)[source] + values[source] * (grid - times[source])
-        level = float(new.actions[rows[:1], column].sum())
         new.actions[rows, column] = level + (so_far[rows + 1] - so_far[rows]) / pace.step
     if log.measured is not None:
         new = replace(new, measured=log.measured[np.where(shares > 0.5, following, source)])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxwm.data import clock, gaps, glitches, resets, timing
+from jaxwm.data import clock, gaps, glitches, resets, streams, timing
 from jaxwm.data.columns import Columns
 from jaxwm.data.dataset import Source
 from jaxwm.data.log import Finding, Log, Run, column_names, counted, incomplete
@@ -75,7 +75,7 @@ def mended(
     # Missing values run through all of the arithmetic below.
     with np.errstate(invalid="ignore", over="ignore"):
         judge_jumps, step, ticks = columns.jumps == "mend", None, None
-        log = gaps.noting_missing(log, open_ended)
+        log = gaps.noting_missing(streams.merged(log), open_ended)
         if log.times is not None:
             log = clock.in_order(log)
         elif columns.time_step is not None:

@@ -17,6 +17,7 @@ from jaxwm.errors import InputError
 _FEWEST_STEPS = 30
 _SURPRISE = 5  # times the error that nine steps in ten stay under
 _MOST_INTERLEAVED = 64
+_MOST_COLUMNS = 1024  # the fit's time grows with their cube
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ def check_not_interleaved(log: Log, geometry: Geometry) -> None:
 
 def _fit(log: Log, geometry: Geometry, ticks: np.ndarray | None) -> _Yardstick | None:
     size = log.states.shape[1]
+    if size > _MOST_COLUMNS:
+        return None
     stick = _Yardstick(log, geometry, ticks, *[np.zeros(0)] * 4)
     rows = windows_sample(log.ends, 1)
     inputs, steps = stick.inputs(rows), stick.steps(rows)
@@ -153,6 +156,9 @@ def _with_flags_in_place(stick: _Yardstick, motion: Motion) -> Log:
     """If the jumps come a row before or after the flags, and not at them, the flags move."""
     log = stick.log
     flags = np.flatnonzero(log.ends[1:-1] & (log.run_of[:-2] == log.run_of[2:])) + 1
+    if log.times is not None:  # where the clock shows the end, it stays
+        before, at_flag, after = (log.times[flags + offset] for offset in (-1, 0, 1))
+        flags = flags[(at_flag < after) & (after - at_flag < 1.5 * (at_flag - before))]
     inner = ~log.ends[flags - 1] & ~log.ends[flags + 1]
     if not inner.any():
         return log

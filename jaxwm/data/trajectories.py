@@ -72,10 +72,18 @@ class Trajectories:
 
     @cached_property
     def fingerprints(self) -> tuple[str, ...]:
-        """A short hash of each episode, by which it is recognised in any other file."""
+        """A short hash of each episode, by which it is recognised in any other file.
+
+        Rows that were filled in are left out, since their last bits depend on the processor.
+        """
+
+        def content(values: np.ndarray, rows: slice) -> bytes:
+            return values[rows][... if self.measured is None else self.measured[rows]].tobytes()
+
         return tuple(
             hashlib.sha256(
-                self.states[first:stop].tobytes() + self.actions[first : stop - 1].tobytes()
+                content(self.states, slice(first, stop))
+                + content(self.actions, slice(first, stop - 1))
             ).hexdigest()[:12]
             for first, stop in pairwise(self.bounds)
         )

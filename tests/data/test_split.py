@@ -1,10 +1,13 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxwm
-from jaxwm.data.split import hold_out
+from jaxwm.data.dataset import Dataset
+from jaxwm.data.split import as_when_begun, hold_out
 from jaxwm.data.trajectories import Trajectories
 from tests import toys
 from tests.data.systems import COLUMNS, flat, oscillator, save_csv, stacked, table
@@ -73,3 +76,20 @@ def test_files_of_each_kind_are_held_out():
         3,
         6,
     ]
+
+
+def test_a_run_of_the_first_release_gets_back_its_unmended_rows_and_its_split():
+    rows = flat(*oscillator(11, 30))
+    rows["observations"][:, 0] += 4.1e6
+    rows["observations"][40, 1] = 9999
+    whole = Trajectories(
+        *(np.float32(rows[key]) for key in ("observations", "actions")), np.arange(12) * 31
+    )
+    parts = whole.slice_episodes(0, 10), whole.slice_episodes(10, 11)
+    begun = Dataset("arrays", "user", jaxwm.Schema.plain(2, 1), *parts)
+    today = pickle.loads(pickle.dumps(jaxwm.load_arrays(rows)))
+    again = as_when_begun(today, begun.summary())
+    assert again.summary() == begun.summary() != today.summary()
+    np.testing.assert_array_equal(again.normalizers[0], begun.normalizers[0])
+    other = jaxwm.load_arrays(flat(*oscillator(11, 30)))
+    assert as_when_begun(other, begun.summary()) is other

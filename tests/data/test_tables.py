@@ -139,6 +139,7 @@ def test_runs_come_from_files_a_column_flags_or_a_repeated_header():
         save_csv(f"logs [new]/run{index}.csv", dict(reversed(run.items())) if index == 10 else run)
     Path("logs [new]/README.txt").write_text("3 runs")
     Path("logs [new]/failed.csv").touch()
+    Path("logs [new]/stopped.csv").write_text(HEADER)
     save_csv("logs [new]/settings.csv", {"gain": [1, 2]})
     files = [f"logs [new]/run{index}.csv" for index in (2, 10, 11)]
     whole = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
@@ -161,7 +162,7 @@ def test_runs_come_from_files_a_column_flags_or_a_repeated_header():
         assert log.episodes.bounds.tolist() == [0, 81, 162, 243]
         np.testing.assert_array_equal(log.episodes.states[:, 0], np.float32(whole["pos"]))
     assert logs[0].labels == tuple(files) and logs[5].labels[1] == "c.csv, episode c"
-    assert "failed.csv" in logs[0].notes[0] and "settings.csv" in logs[0].notes[1]
+    assert "failed.csv, stopped.csv" in logs[0].notes[0] and "settings.csv" in logs[0].notes[1]
 
 
 def test_a_model_finds_its_columns_in_other_files():

@@ -155,3 +155,15 @@ def test_a_run_may_go_on_with_planned_actions_alone():
     np.testing.assert_array_equal(log.episodes.actions[:-1, 0], np.float32(RUN["force"][:-1]))
     with pytest.raises(jaxwm.InputError, match="no finite number in 1,997 of 2,001 rows"):
         load_log("plan.csv", schema)
+
+
+@pytest.mark.parametrize("lags", [(0, 0, 0), (0, 0.001, 0.003), (0, -0.004, -0.002)])
+def test_sources_that_write_rows_of_their_own_are_merged(lags):
+    names = ("pos", "vel", "force")
+    sparse = {"time": np.concatenate([RUN["time"] + lag for lag in lags])}
+    for index, name in enumerate(names):
+        sparse[name] = np.where(np.arange(6003) // 2001 == index, np.tile(RUN[name], 3), np.nan)
+    data = read(rows_of(sparse, np.argsort(sparse["time"], kind="stable"))).episodes
+    assert data.bounds.tolist() == [0, 2001] and data.measured is None
+    np.testing.assert_array_equal(data.states, np.float32(TRUE))
+    np.testing.assert_array_equal(data.actions[:-1, 0], np.float32(RUN["force"][:-1]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxwm.data.columns import Columns, listing
 from jaxwm.data.log import Finding, Log, joined
-from jaxwm.data.readers.base import Table, natural
+from jaxwm.data.readers.base import NoRowsError, Table, natural
 from jaxwm.data.readers.lerobot import is_lerobot, open_lerobot
 from jaxwm.data.readers.minari import is_minari, open_minari
 from jaxwm.data.readers.npz import ORIGIN_KEY, ORIGIN_VERSION, read_origin
@@ -94,7 +94,13 @@ def open_tables(paths: Sequence[Path]) -> tuple[list[Table], list[Finding]]:
             tables.append(open_zarr(path))
         elif path.is_dir():
             files, passed_over = _files_in(path)
-            tables += map(_open, files)
+            for file in files:
+                try:
+                    tables.append(_open(file))
+                except NoRowsError:
+                    passed_over.append(file)
+            if not tables:
+                raise InputError(f"{path} holds no rows of numbers")
             if passed_over:
                 names = listing([file.name for file in passed_over], 3)
                 findings.append(Finding(f"Left out {names}: empty, or saved in two formats"))

@@ -21,6 +21,10 @@ MAX_WIDTH = 4096  # of one array's rows; anything wider is a picture or a scan
 EPISODE = "episode"  # the column that a reader adds where the format itself marks episodes
 
 
+class NoRowsError(InputError):
+    """A file has no data, as a run that failed at once leaves it."""
+
+
 class Request(NamedTuple):
     """The columns to read."""
 

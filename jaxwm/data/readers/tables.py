@@ -20,7 +20,7 @@ from jaxwm.data.columns import (
 )
 from jaxwm.data.layouts import END_FLAGS, flagged_ends
 from jaxwm.data.log import Finding, Log, Run, counted, narrowed
-from jaxwm.data.readers.base import Cells, Request, Table
+from jaxwm.data.readers.base import MAX_WIDTH, Cells, Request, Table
 from jaxwm.data.schema import Names
 from jaxwm.errors import InputError
 
@@ -70,6 +70,10 @@ def names_in(table: Table, columns: Columns) -> Names:
     chosen_states = select(states, headers, where, "states", taken)
     if not chosen_states:
         raise InputError("--states needs at least one column")
+    if len(chosen_states) + len(chosen_actions) > MAX_WIDTH:
+        raise InputError(
+            f"{where}: the states and actions exceed the limit of {MAX_WIDTH:,} columns"
+        )
     if both := [name for name in chosen_states if name in chosen_actions]:
         raise InputError(f"{both[0]!r} cannot be both a state and an action")
     return Names(chosen_states, chosen_actions, single["time"], single["episode"])
@@ -231,6 +235,11 @@ def _with_guesses_checked(log: Log, columns: Columns, usual: Columns) -> Log:
         else:
             log = replace(log, times=None, names=replace(names, time=None))
     if names.episode and not (columns.episode or usual.episode):
+        if len(log.runs) > len(log.ends) / 2:
+            raise InputError(
+                f"{log.where}: the column {names.episode!r} is named like an episode's label, but "
+                f"changes in most rows; give --episode {NONE}, or name the right column"
+            )
         runs = counted(len(log.runs), "run")
         log = log.noting(
             f"Took the column {names.episode} to mark {runs}; --episode {NONE} overrules"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from jaxwm.data.columns import name_and_unit
 from jaxwm.data.readers.arrow import FALSE, NUMBER, TRUE
+from jaxwm.data.readers.base import NoRowsError
 from jaxwm.errors import InputError
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
@@ -106,7 +107,7 @@ def layout_of(head: str, where: str) -> TextLayout:
     rows = tables[separator]
     numeric = [row for row in rows if any(map(_VALUE.fullmatch, row))]
     if not numeric:
-        raise InputError(f"{where} holds no rows of numbers")
+        raise NoRowsError(f"{where} holds no rows of numbers")
     width = _usual_width(numeric)
     first = _first_data_row(rows, width)
     sample = [row for row in rows[first:] if len(row) == width]
