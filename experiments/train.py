@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     ModelName = str
 else:
-    ModelName = Literal[tuple(FAMILIES)]
+    ModelName = Literal[("auto", *FAMILIES)]
 
 _MOST_NOTES = 10
 
@@ -33,8 +33,10 @@ class Options(ColumnOptions):
 
     task: tuple[str, ...] = ()
     """An OGBench dataset, such as cube-single; several train jointly. With --data, its columns."""
-    model: ModelName = "mlp"
-    """mlp: the published one. diffusion: Diffusion Forcing. objects: for any number of cubes."""
+    model: ModelName | None = None
+    """Default: auto for your own logs, which tries the families and sizes; mlp for OGBench's."""
+    minutes: float = 5
+    """The time that auto plans for."""
     members: int | None = None
     """Of --model ensemble. Default: 5."""
     history: int | None = None
@@ -71,29 +73,36 @@ def run(options: Options) -> None:
         raise InputError("--source chooses a task's own data, so it cannot go with --data")
     if options.data and len(options.task) > 1:
         raise InputError("--data holds one task's episodes, so it goes with at most one --task")
+    if options.model == "auto" and _changes_the_recipe(options):
+        raise InputError(
+            "auto chooses its own length, optimiser and members; name a family instead"
+        )
 
     configure_jax(options.cluster)
-    recipe, out = _recipe(options), options.out or _default_folder(options)
     import bridge
     from experiments.reports.evaluation_page import publish
     from experiments.reports.terminal import Terminal
-    from jaxwm import evaluate
+    from jaxwm import evaluate, train
     from jaxwm.backend.devices import is_writer, writer_first
     from jaxwm.runs.folder import RunFolder
-    from jaxwm.runs.train import datasets_for_run, train
+    from jaxwm.runs.train import datasets_for_run
 
-    init, folder = bridge.load(options.init) if options.init else None, RunFolder(out)
+    init = bridge.load(options.init) if options.init else None
+    model, out = _model_and_folder(options, init)
+    # auto has no recipe of its own, and reads the data as the MLP does.
+    recipe, folder = _recipe(options, "mlp" if model == "auto" else model), RunFolder(out)
     with Terminal(quiet=not is_writer()) as terminal:
         with writer_first():
             datasets = _datasets(options, recipe, out, init, terminal)
         datasets = datasets_for_run(datasets, recipe, out)
         for data in datasets:
             _introduce(data, terminal)
-        terminal.say(f"Model: {options.model}. Recipe: {recipe.name}. Folder: {out}")
+        terminal.say(f"Model: {model}. Recipe: {recipe.name}. Folder: {out}")
         best = train(
             datasets,
-            recipe,
-            model=options.model,
+            recipe if _changes_the_recipe(options) else options.recipe,
+            model=model,
+            minutes=options.minutes,
             history=options.history,
             seed=options.seed,
             init=init,
@@ -116,23 +125,47 @@ def run(options: Options) -> None:
         terminal.say(f"Last model: {folder.export_file('final')}\nLog: {folder.log_file}")
 
 
-def _recipe(options: Options) -> Recipe:
-    recipe = recipe_for(options.model, options.recipe).scaled(options.length)
+def _changes_the_recipe(options: Options) -> bool:
+    changes = options.optimizer, options.products, options.members
+    return options.length != 1 or any(change is not None for change in changes)
+
+
+def _model_and_folder(options: Options, init: WorldModel | None) -> tuple[str, Path]:
+    from jaxwm.auto.train import default_model
+    from jaxwm.backend.devices import as_the_writer_has
+    from jaxwm.data.readers import paths_of
+    from jaxwm.loading import identify
+    from jaxwm.runs.folder import RunFolder
+
+    if options.model:
+        return options.model, options.out or _default_folder(options, options.model)
+    # Release 0.1.0 always chose the MLP, and the same command has to resume its runs.
+    out, former = options.out, RunFolder(_default_folder(options, "mlp"))
+    if out is None and former.settings_file.exists() and former.read()["version"] == 1:
+        out = former.path
+    own_logs = not options.task and identify(paths_of(options.data)[0])[1] == "user"
+    model = default_model(own_logs and not _changes_the_recipe(options), options.recipe, init, out)
+    model = as_the_writer_has(model)
+    return model, out or _default_folder(options, model)
+
+
+def _recipe(options: Options, model: str) -> Recipe:
+    recipe = recipe_for(model, options.recipe).scaled(options.length)
     chosen = {name: getattr(options, name) for name in ("optimizer", "products")}
     if options.members is not None:
-        network: Any = FAMILIES[options.model].network
+        network: Any = FAMILIES[model].network
         if not hasattr(network, "members"):
-            raise InputError(f"--model {options.model} has no --members; an ensemble has")
+            raise InputError(f"--model {model} has no --members; an ensemble has")
         chosen["network"] = replace(network, members=options.members)
     return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
 
 
-def _default_folder(options: Options) -> Path:
+def _default_folder(options: Options, model: str) -> Path:
     from jaxwm.loading import name_of
 
     subject = [dataset_named(task).name for task in options.task]
     subject = [name_of(options.data)] if options.data else subject
-    parts = [*subject, options.model, options.members, options.recipe]
+    parts = [*subject, model, options.members, options.recipe]
     parts += [options.optimizer, options.products, options.history and f"history{options.history}"]
     parts += [None if options.length == 1 else f"length{options.length:g}"]
     parts += [f"from-{options.init.stem}" if options.init else None, f"seed{options.seed}"]

@@ -22,7 +22,7 @@ from jaxwm.training.recipes import RECIPES, Phase, Recipe
 stage = dict(updates={300 * KILLS}, validations={KILLS})
 phases = Phase(1, 8, 1e-3, **stage), Phase(1, 8, 1e-3, hard_share=0.5, **stage)
 RECIPES["quick"] = Recipe("short", phases, network=MlpSizes((8, 8, 8)))
-train.main(["--data", "data.npz", "--recipe", "quick", "--out", sys.argv[1]])
+train.main(["--data", "data.npz", "--model", "mlp", "--recipe", "quick", "--out", sys.argv[1]])
 """
 
 

@@ -12,7 +12,7 @@ import torch
 
 import bridge
 import jaxwm
-from experiments import export
+from experiments import export, train
 from jaxwm.cart.lab import Lab
 from jaxwm.models.network import MlpSizes
 from jaxwm.training.recipes import Phase, Recipe
@@ -101,3 +101,11 @@ def test_a_run_whose_sizes_were_no_part_of_its_recipe_resumes():
         jaxwm.train(dataset, replace(recipe, network=None), model="diffusion", out=out)
     model = jaxwm.train(dataset, recipe, model="diffusion", out=out)
     chex.assert_trees_all_close(model, stored, atol=1e-3)
+
+
+def test_the_command_that_began_a_run_still_finds_its_folder():
+    options = train.Options(data=(Path("log.npz"),))
+    assert train._model_and_folder(options, None) == ("auto", Path("runs/log-auto-rollout-seed0"))
+    Path("runs").mkdir()
+    former = Path("unfinished-mlp").rename("runs/log-mlp-rollout-seed0")
+    assert train._model_and_folder(options, None) == ("mlp", former)

@@ -29,7 +29,7 @@ if "STOP" in sys.argv:
     sys.argv.remove("STOP")
     stop = lambda self, activity, done, total: done < total or sys.exit()
     experiments.reports.terminal.Terminal.advance = stop
-train.main(["--data", "../data.npz", "--recipe", "quick", *sys.argv[1:]])
+train.main(["--data", "../data.npz", "--model", "mlp", "--recipe", "quick", *sys.argv[1:]])
 """
 
 
