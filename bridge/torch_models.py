@@ -481,7 +481,7 @@ def _apply_maps(maps: nn.ModuleDict, rows: Tensor) -> Tensor:
     hidden = rows
     for layer in layers[:-1]:
         plain, gate, gated = layer(hidden).clamp(-8, 8).chunk(3, dim=-1)
-        hidden = torch.cat([silu(plain), gate.tanh() * gated], dim=-1)
+        hidden = torch.cat([plain.tanh(), silu(gate) * gated], dim=-1)
     result: Tensor = linear(rows) + layers[-1](hidden) if layers else linear(rows)
     return result
 

@@ -15,7 +15,7 @@ from jaxwm.data.split import _part
 _KINDS = 3
 _MIN_EPISODES, _MAX_EPISODES = 6, 2000  # more than that are too varied to learn by heart
 _SHARES = 0.1, 0.55  # of the rows, that a held-out kind may have
-_MIN_EXPLAINED = 0.6  # of the episodes' differences, for there to be kinds at all
+_MIN_EXPLAINED = 0.75  # of the episodes' differences, for there to be kinds at all
 
 
 def with_a_kind_held_out(dataset: Dataset) -> Dataset | None:

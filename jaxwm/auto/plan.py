@@ -20,9 +20,11 @@ from jaxwm.training.families import recipe_for
 from jaxwm.training.recipes import Phase
 
 USUAL_MINUTES = 5.0
-CLEARLY = 1.25  # times lower, before more history, more weights or more inputs are accepted
+CLEARLY = 1.25  # times lower an error, before history is accepted
+# Inside the training area a level always helps a little, and outside it then does great harm.
+_LEVELS_MATTER = 2.0
 _IN_REACH = 1.5  # a family whose trial is within this of the best is trained in full too
-_TRIAL = Phase(100, 16, 1e-2, updates=1200)
+_TRIAL = Phase(50, 32, 1e-2, updates=1200)
 _DECAYS = 0.03, 0.3, 1.5
 _WIDTHS = 16, 40
 _FEW_TRANSITIONS = 2500  # their tenth is too short to choose between models by
@@ -76,9 +78,8 @@ def make_plan(
         if (other := attempt(label, candidate)) is None:
             return best
         taken = other.error * margin < best.error
-        reasons.append(
-            f"{label.capitalize()}: {_against(other, best)}, so {'taken' if taken else 'not taken'}."
-        )
+        verdict = "taken" if taken else "not taken"
+        reasons.append(f"{label.capitalize()}: {_against(other, best)}, so {verdict}.")
         return other if taken else best
 
     sizes = LatentSizes(_WIDTHS[0], members=1, unread=unread)
@@ -87,7 +88,9 @@ def make_plan(
     if context > 1 and not _needs_history(found):
         best = challenged(best, "no history", replace(best.candidate, history=1), 1 / CLEARLY)
     if unread:
-        best = challenged(best, "reading every level", _sized(best.candidate, unread=()), CLEARLY)
+        best = challenged(
+            best, "reading every level", _sized(best.candidate, unread=()), _LEVELS_MATTER
+        )
     middle = best
     best = challenged(best, "less weight decay", _decayed(best.candidate, _DECAYS[0]), 1.1)
     if best is middle:
@@ -100,7 +103,10 @@ def make_plan(
         mlp = trials.run("the MLP", Candidate("mlp", recipe_for("mlp", "quick"), 1))
         reasons.append(f"The MLP: {_against(mlp, best)}.")
         # It reads every level, so it has to gain clearly where some do not matter.
-        if mlp.error * (CLEARLY if _sizes(best.candidate).unread else 1 / _IN_REACH) < best.error:
+        if (
+            mlp.error * (_LEVELS_MATTER if _sizes(best.candidate).unread else 1 / _IN_REACH)
+            < best.error
+        ):
             full = recipe_for("mlp", "rollout")
             full = full if minutes == USUAL_MINUTES else full.scaled(minutes / USUAL_MINUTES)
             finalists = [
@@ -153,7 +159,7 @@ def _long_horizon(found: Survey) -> int:
     runs = FreeRuns.of(found.log, fit.context, _LONGEST)
     errors = runs.errors(fit.params, fit.context)
     usual, horizon = _TRIAL.horizon, 0
-    for steps in (n for n in (300, 600, _LONGEST) if n <= len(errors)):
+    for steps in (n for n in (150, 500, _LONGEST) if n <= len(errors)):
         now, before = (
             np.sqrt(np.square(errors[:n]).mean(axis=0)) for n in (steps, horizon or usual)
         )

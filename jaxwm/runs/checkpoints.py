@@ -29,7 +29,7 @@ def save_checkpoint(folder: Path, step: int, arrays: PyTree, notes: Json) -> Non
     needed = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(arrays)) + _INDEX_BYTES
     if shutil.disk_usage(folder).free < needed:  # orbax would bury the message under tracebacks
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    _alone(_store, folder.resolve(), step, arrays)
+    _alone(_store, folder.resolve(), step, jax.tree.map(_stand_in, arrays))
     path = folder / f"{_PREFIX}_{step:0{_DIGITS}d}"
     write_text(path / "notes.json", json.dumps(notes))
     write_text(path / "digest", _digest(path))  # last: a checkpoint without it never existed
@@ -47,7 +47,23 @@ def is_intact(path: Path) -> bool:
 
 def load_checkpoint(path: Path) -> tuple[PyTree, Json]:
     arrays = path if path.name.startswith(_PREFIX) else path / "arrays"
-    return _alone(_fetch, arrays.resolve()), json.loads((path / "notes.json").read_text())
+    tree = jax.tree.map(_restored, _alone(_fetch, arrays.resolve()), is_leaf=_is_stand_in)
+    return tree, json.loads((path / "notes.json").read_text())
+
+
+def _stand_in(leaf: np.ndarray) -> PyTree:
+    """Orbax refuses an array with no elements, such as the normaliser of no actions."""
+    return (
+        leaf if np.size(leaf) else {"empty": np.array(leaf.shape), "like": np.zeros(1, leaf.dtype)}
+    )
+
+
+def _is_stand_in(node: PyTree) -> bool:
+    return isinstance(node, dict) and node.keys() == {"empty", "like"}
+
+
+def _restored(leaf: PyTree) -> PyTree:
+    return np.zeros(leaf["empty"], leaf["like"].dtype) if _is_stand_in(leaf) else leaf
 
 
 def _store(folder: Path, step: int, arrays: PyTree) -> None:

@@ -14,14 +14,14 @@ def _config(model: LatentModel) -> Json:
 
 ROLLOUT = Recipe(
     "rollout",
-    (Phase(100, 16, 1e-2, updates=4000, validations=4),),
+    (Phase(50, 32, 1e-2, updates=4000, validations=4),),
     weight_decay=0.1,
     ema_decay=0.95,
     products="float32",
 )
 QUICK = Recipe(
     "quick",
-    (Phase(100, 16, 1e-2, updates=600),),
+    (Phase(50, 32, 1e-2, updates=600),),
     weight_decay=0.1,
     ema_decay=0.95,
     products="float32",

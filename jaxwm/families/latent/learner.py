@@ -35,7 +35,7 @@ class LatentSizes:
     """The sizes of a latent model. Unusable values raise `InputError`.
 
     Args:
-        width: a layer has this many SiLU units, and as many gated ones.
+        width: a layer has this many tanh units, and as many gated ones.
         layers: of the transition's network. The encoder's has one.
         members: separate models, whose paths are averaged.
         hidden: the fewest hidden numbers. There are more if the linear start needs more.

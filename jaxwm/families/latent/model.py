@@ -32,11 +32,11 @@ UNIT_LIMIT = 8.0  # of what goes into an activation, so that no rollout can over
 
 
 def activation(rows: Array) -> Array:
-    """[..., 3 W] -> [..., 2 W]: W SiLU units, and W gated ones for products and switches."""
+    """[..., 3 W] -> [..., 2 W]: W units that saturate, and W gated ones that make products."""
     xp = namespace(rows)
     plain, gate, gated = xp.split(rows.clip(-UNIT_LIMIT, UNIT_LIMIT), 3, axis=-1)
-    silu = plain * (0.5 + 0.5 * xp.tanh(0.5 * plain))
-    units: Array = xp.concatenate([silu, xp.tanh(gate) * gated], axis=-1)
+    silu = gate * (0.5 + 0.5 * xp.tanh(0.5 * gate))
+    units: Array = xp.concatenate([xp.tanh(plain), silu * gated], axis=-1)
     return units
 
 
