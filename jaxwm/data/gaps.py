@@ -64,13 +64,13 @@ def noting_missing(log: Log, open_ended: bool) -> Log:
 
 
 def with_lost_rows(log: Log, ticks: np.ndarray) -> Log:
-    """With rows of NaN in each short gap in time, and an end at each long one."""
+    """With rows of NaN in each short gap in time, and an end at each long one. Changes `ticks`."""
     assert log.times is not None
     pauses = np.flatnonzero((ticks > LONGEST_GAP + 1) & ~log.ends)
     if len(pauses):
         text = f"Ended the episode at {counted(len(pauses), 'gap')} of over {LONGEST_GAP} rows"
         log = log.cut_after(pauses).noting(text, pauses + 1)
-    ticks = np.where(log.ends, 1, ticks)
+    ticks[log.ends] = 1
     before = np.flatnonzero(ticks > 1)
     if len(before) == 0:
         return log

@@ -105,7 +105,7 @@ class Log:
             self,
             states=rows_at(self.states, index),
             actions=rows_at(self.actions, index),
-            ends=np.diff(episodes, append=-1) != 0,
+            ends=np.append(episodes[1:] != episodes[:-1], True),
             rows=self.rows[index],
             run_of=self.run_of[index],
             times=None if self.times is None else self.times[index],

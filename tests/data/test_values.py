@@ -6,13 +6,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxwm
+from jaxwm.models.network import MlpSizes
+from jaxwm.runs.train import train
 from jaxwm.training.corpus import Corpus
 from jaxwm.training.recipes import Phase, Recipe
 from tests.data.systems import COLUMNS, flat, oscillator, save_csv, stacked, steps_of, true_steps
 
 STATES, ACTIONS = oscillator(20, 60)
 RECIPE = Recipe(
-    "brief", (Phase(1, 64, 3e-3, updates=60),), "adamw", ema_decay=0.5, products="float32"
+    "brief",
+    (Phase(1, 64, 3e-3, updates=60),),
+    "adamw",
+    ema_decay=0.5,
+    products="float32",
+    network=MlpSizes((16, 16, 16)),
 )
 
 units = st.lists(st.sampled_from([1e-9, 1e-6, 0.0254, 1.0, 57.3, 1e7]), min_size=3, max_size=3)
@@ -59,20 +66,16 @@ def test_any_layout_unit_and_origin_give_the_same_trajectories(layout, unit, ori
     np.testing.assert_allclose(seen - seen[0], expected - expected[0], atol=2e-4)
 
 
-def test_any_unit_origin_and_glitch_give_the_same_predictions_and_scores():
-    def outcome(unit, origin, glitch=False):
-        states = STATES * unit + origin
-        if glitch:
-            states[3, 30, 0] = 9999
-        data = jaxwm.load_arrays(stacked(states, ACTIONS * 40 + 7))
-        model = jaxwm.train(data, RECIPE, model="mlp")
+def test_any_unit_and_origin_give_the_same_predictions_and_scores():
+    def outcome(unit, origin):
+        data = jaxwm.load_arrays(stacked(STATES * unit + origin, ACTIONS * 40 + 7))
+        model = train(data, RECIPE, model="mlp")
         predicted = model.rollout(STATES[-2:, 0] * unit + origin, ACTIONS[-2:, :10] * 40 + 7)
         return (np.asarray(predicted) - origin) / unit, model.metadata["metrics"]["rollout_nmse"]
 
-    expected, score = outcome(1.0, 0.0)
-    for found, found_score in (outcome([1e-6, 1e3], [4.1, 0]), outcome(1.0, 0.0, glitch=True)):
-        np.testing.assert_allclose(found, expected, atol=0.01)
-        assert found_score == pytest.approx(score, rel=0.1)
+    (expected, score), (found, found_score) = outcome(1.0, 0.0), outcome([1e-6, 1e3], [4.1, 0])
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert found_score == pytest.approx(score, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +97,8 @@ def test_a_glitch_is_mended_marked_and_named(where, value):
     wrong = np.flatnonzero((rows["observations"] != true).any(axis=1))
     data = jaxwm.load_arrays(rows, rows)
     np.testing.assert_allclose(data.train.states, true, atol=0.01)
+    clean = jaxwm.load_arrays(*[flat(STATES, ACTIONS)] * 2)
+    np.testing.assert_allclose(data.normalizers[0], clean.normalizers[0], atol=0.01)
     assert np.flatnonzero(~data.train.measured).tolist() == wrong.tolist()
     assert f"row {wrong[0]}, column observations[" in data.notes[0]
     assert np.flatnonzero((rows["observations"] != true).any(axis=1)).size == len(
@@ -136,7 +141,7 @@ def test_a_controller_is_no_late_action():
 
 def test_a_log_with_no_actions_trains():
     data = jaxwm.load_arrays({"observations": oscillator(20, 60, hold=60)[0]})
-    model = jaxwm.train(data, RECIPE, model="mlp")
+    model = train(data, RECIPE, model="mlp")
     scores = model.metadata["metrics"]
     assert (
         data.schema.sizes == (2, 0) and scores["one_step_nmse"] < scores["unchanged_one_step_nmse"]

@@ -105,6 +105,7 @@ def _read(source: pa.NativeFile, layout: TextLayout, request: Request, where: st
         blocks.append(arrow.block_of(table, request))
         numbers.append(rows)
 
+    pa.default_memory_pool().release_unused()
     rows = np.concatenate(numbers)
     if request.time and stamps:  # how a date is meant can take the whole file to tell
         locate = partial(_place, where, rows, request.time)
