@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxwm.data.dataset import Dataset
 from jaxwm.data.geometry import difference
-from jaxwm.data.split import _part
+from jaxwm.data.split import stretches_of
 
 _KINDS = 3
 _MIN_EPISODES, _MAX_EPISODES = 6, 2000  # more than that are too varied to learn by heart
@@ -38,7 +38,7 @@ def with_a_kind_held_out(dataset: Dataset) -> Dataset | None:
     if not fitting:
         return None
     held = np.repeat(groups[max(fitting, key=shares.__getitem__)], np.diff(data.bounds))
-    train, val = _part(data, held, False), _part(data, held, True)
+    train, val = stretches_of(data, ~held), stretches_of(data, held)
     assert train and val
     return replace(dataset, train=train, val=val)
 

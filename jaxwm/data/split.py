@@ -44,7 +44,7 @@ def hold_out(data: Trajectories, spread: bool = False) -> tuple[Trajectories, Tr
             rows = _lively_stretch(data.slice_episodes(episode, episode + 1).states, share)
             for first in data.bounds[:-1][kinds == episode]:
                 held[first + rows.start : first + rows.stop] = True
-    parts = _part(data, held, False), _part(data, held, True)
+    parts = stretches_of(data, ~held), stretches_of(data, held)
     if parts[0] is None or parts[1] is None:
         raise InputError(
             f"{data.transitions} transition(s) cannot be split into training and validation; "
@@ -118,10 +118,10 @@ def _lively_stretch(states: np.ndarray, share: float) -> range:
     return range(stop - length, stop)
 
 
-def _part(data: Trajectories, held: np.ndarray, side: bool) -> Trajectories | None:
-    """The stretches of rows whose `held` [N] is `side`, each as an episode."""
-    edges = np.union1d(data.bounds, np.flatnonzero(held[1:] != held[:-1]) + 1)
-    spans = [slice(a, b) for a, b in pairwise(edges.tolist()) if held[a] == side and b - a > 1]
+def stretches_of(data: Trajectories, chosen: np.ndarray) -> Trajectories | None:
+    """The stretches of rows that are `chosen` [N], each as an episode; None if there is no step."""
+    edges = np.union1d(data.bounds, np.flatnonzero(chosen[1:] != chosen[:-1]) + 1)
+    spans = [slice(a, b) for a, b in pairwise(edges.tolist()) if chosen[a] and b - a > 1]
     if not spans:
         return None
     bounds = np.cumsum([0, *(span.stop - span.start for span in spans)])
