@@ -13,7 +13,6 @@ from jaxwm.auto.trials import Candidate
 from jaxwm.backend.devices import as_the_writer_has, is_writer, whole_mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.errors import InputError
-from jaxwm.evaluation.scoring import HORIZON
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
 from jaxwm.families.latent.model import LatentModel
 from jaxwm.families.linear import POLISH, baseline_record
@@ -93,12 +92,13 @@ def choose(
 def _best(dataset: Dataset, models: dict[str, WorldModel], plan: Plan) -> tuple[str, list[str]]:
     """The family with the lowest validation error on the same rows, and the reasons in words."""
     errors = dict.fromkeys(models, 1.0)
+    steps = max(model.metadata["metrics"]["horizon"] for model in models.values())
     if len(models) > 1:
         context = max(model.context for model in models.values())
-        validate = make_validator([dataset], whole_mesh(), context)
+        validate = make_validator([dataset], whole_mesh(), context, steps)
         errors = {family: validate(model)[SELECT_BY] for family, model in models.items()}
     family = min(errors, key=lambda name: errors[name] if math.isfinite(errors[name]) else math.inf)
-    model, steps = models[family], min(HORIZON, dataset.val.fit_horizon(HORIZON))
+    model = models[family]
     rows = "the present row alone" if model.context == 1 else f"the last {model.context} rows"
     choice = [f"Chose the {family} model, which predicts from {rows}."]
     choice += [

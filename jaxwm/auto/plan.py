@@ -27,8 +27,10 @@ _IN_REACH = 1.5  # a family whose trial is within this of the best is trained in
 _TRIAL = Phase(50, 32, 1e-2, updates=1200)
 _DECAYS = 0.03, 0.3, 1.5
 _WIDTHS = 16, 40
+_INDISPENSABLE = 3.0  # times lower a linear model's error; less may be a nonlinearity in disguise
 _FEW_TRANSITIONS = 2500  # their tenth is too short to choose between models by
-_LONGEST, _LONG_STEPS = 1500, 500_000  # of a window, and of all windows in one lane of a batch
+_LONGER = 150, 500, 1500  # windows for a last phase
+_LONG_STEPS = 400_000  # its updates times its horizon
 
 
 class Plan(NamedTuple):
@@ -65,7 +67,8 @@ def make_plan(
             f"({shifted.val.episodes} episodes), as new motion would be."
         )
     context = max(fit.context for fit in survey(shifted or dataset, history, unread).fits)
-    trials = Trials(shifted or dataset, context, seed, progress)
+    long = _long_horizon(found)
+    trials = Trials(shifted or dataset, context, 10 * long, seed, progress)
 
     def attempt(label: str, candidate: Candidate) -> Trial | None:
         late = in_any_process(deadline - time.monotonic() < 30 * minutes)
@@ -82,23 +85,37 @@ def make_plan(
         reasons.append(f"{label.capitalize()}: {_against(other, best)}, so {verdict}.")
         return other if taken else best
 
+    phase = replace(_TRIAL, horizon=100, batch=16) if long > _LONGER[0] else _TRIAL
     sizes = LatentSizes(_WIDTHS[0], members=1, unread=unread)
-    first = replace(latent.ROLLOUT, phases=(_TRIAL,), weight_decay=_DECAYS[1], network=sizes)
+    first = replace(latent.ROLLOUT, phases=(phase,), weight_decay=_DECAYS[0], network=sizes)
     best = trials.run("a latent model", Candidate("latent", first, history))
-    if context > 1 and not _needs_history(found):
-        best = challenged(best, "no history", replace(best.candidate, history=1), 1 / CLEARLY)
-    if unread:
+    if context > 1:
+        # Only as much hidden state as the linear models cannot do without.
+        least = found.simplest(_INDISPENSABLE)
+        label = (
+            f"{least.context} rows and a hidden state of {least.order}"
+            if least.order
+            else "no history"
+        )
+        lean = _sized(replace(best.candidate, history=least.context), hidden=least.order or None)
+        best = challenged(best, label, lean, 1 / CLEARLY)
+    for decay in _DECAYS[1:]:
+        before, best = (
+            best,
+            challenged(
+                best, f"a weight decay of {decay}", _decayed(best.candidate, decay), 1 / 1.05
+            ),
+        )
+        if best is before:
+            break
+    if best.candidate.recipe.weight_decay == _DECAYS[0]:
+        best = challenged(best, "a wider network", _sized(best.candidate, width=_WIDTHS[1]), 1.1)
+    if unread and not suits_mlp:  # otherwise the MLP's trial shows what the levels are worth
         best = challenged(
             best, "reading every level", _sized(best.candidate, unread=()), _LEVELS_MATTER
         )
-    middle = best
-    best = challenged(best, "less weight decay", _decayed(best.candidate, _DECAYS[0]), 1.1)
-    if best is middle:
-        best = challenged(best, "more weight decay", _decayed(best.candidate, _DECAYS[2]), 1 / 1.05)
-    else:
-        best = challenged(best, "a wider network", _sized(best.candidate, width=_WIDTHS[1]), 1.1)
 
-    finalists = [_in_full(best, found, deadline - time.monotonic(), minutes)]
+    finalists = [_in_full(best, long, deadline - time.monotonic(), minutes)]
     if suits_mlp:
         mlp = trials.run("the MLP", Candidate("mlp", recipe_for("mlp", "quick"), 1))
         reasons.append(f"The MLP: {_against(mlp, best)}.")
@@ -119,7 +136,9 @@ def make_plan(
 def _needs_history(found: Survey) -> bool:
     """Whether even a linear model shows that one row is not the whole state."""
     pairs = list(zip(found.fits, found.scores, strict=True))
-    return min(score for fit, score in pairs if fit.context == 1) > 3 * min(found.scores)
+    return min(score for fit, score in pairs if fit.context == 1) > _INDISPENSABLE * min(
+        found.scores
+    )
 
 
 def _for_little_data(history: int | None, minutes: float) -> Candidate:
@@ -131,11 +150,12 @@ def _for_little_data(history: int | None, minutes: float) -> Candidate:
     )
 
 
-def _in_full(trial: Trial, found: Survey, seconds: float, minutes: float) -> Candidate:
+def _in_full(trial: Trial, horizon: int, seconds: float, minutes: float) -> Candidate:
     """The trial's model with more updates and members, as far as the `seconds` left allow."""
     [main], share = latent.ROLLOUT.phases, minutes / USUAL_MINUTES
-    phases = [replace(main, updates=round(main.updates * max(0.3, share)))]
-    if horizon := _long_horizon(found):
+    [tried] = trial.candidate.recipe.phases
+    phases = [replace(tried, updates=round(main.updates * max(0.3, share)), validations=2)]
+    if horizon:
         phases.append(
             Phase(
                 horizon,
@@ -145,7 +165,7 @@ def _in_full(trial: Trial, found: Survey, seconds: float, minutes: float) -> Can
                 validations=2,
             )
         )
-    member = trial.pace * sum(phase.updates * phase.horizon for phase in phases) / _TRIAL.horizon
+    member = trial.pace * sum(phase.updates * phase.horizon for phase in phases) / tried.horizon
     members = LatentSizes.members
     while members > 1 and in_any_process(members * member > 0.8 * seconds):
         members -= 1
@@ -156,10 +176,10 @@ def _in_full(trial: Trial, found: Survey, seconds: float, minutes: float) -> Can
 def _long_horizon(found: Survey) -> int:
     """How long the linear model's error goes on growing while it is still useful; 0 if briefly."""
     fit = found.simplest(1.1)
-    runs = FreeRuns.of(found.log, fit.context, _LONGEST)
+    runs = FreeRuns.of(found.log, fit.context, _LONGER[-1])
     errors = runs.errors(fit.params, fit.context)
     usual, horizon = _TRIAL.horizon, 0
-    for steps in (n for n in (150, 500, _LONGEST) if n <= len(errors)):
+    for steps in (n for n in _LONGER if n <= len(errors)):
         now, before = (
             np.sqrt(np.square(errors[:n]).mean(axis=0)) for n in (steps, horizon or usual)
         )

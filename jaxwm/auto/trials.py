@@ -41,11 +41,20 @@ class _Stopwatch(Progress):
 
 
 class Trials:
-    """Runs candidates on one dataset, and scores them all on the same rows."""
+    """Runs candidates on one dataset, and scores them all on the same rows.
 
-    def __init__(self, dataset: Dataset, context: int, seed: int, progress: Progress) -> None:
+    A hidden state can carry a window's own bias, which helps for a hundred steps and then drifts.
+    A validation split is often too short to show that, so with `long_steps` the score also takes
+    in runs of that length over the training split, which short windows cannot have taught.
+    """
+
+    def __init__(
+        self, dataset: Dataset, context: int, long_steps: int, seed: int, progress: Progress
+    ) -> None:
         self._dataset, self._seed, self._progress = dataset, seed, progress
         self._validate: Validator = make_validator([dataset], whole_mesh(), context)
+        whole = replace(dataset, val=dataset.train)
+        self._drift = long_steps and make_validator([whole], whole_mesh(), context, long_steps)
 
     def run(self, label: str, candidate: Candidate) -> Trial:
         job = model_job(
@@ -58,10 +67,12 @@ class Trials:
         job = replace(job, validate=self._validate, validate_start=False)
         watch = _Stopwatch(self._progress, f"Trying {label}")
         try:
-            record = run_job(job, progress=watch).best_record
+            done = run_job(job, progress=watch)
+            error = done.best_record[SELECT_BY] if done.best_record else math.inf
+            if self._drift:
+                error = math.sqrt(error * self._drift(done.best)[SELECT_BY])
         except NotFinite:
-            record = None
+            error = math.inf
         pace = (watch.marks[-1] - watch.marks[0]) / job.updates if watch.marks else 0.0
-        error = record[SELECT_BY] if record else math.inf
-        self._progress.say(f"Tried {label}: held-out error {error:.3g}")
+        self._progress.say(f"Tried {label}: error {error:.3g}")
         return Trial(candidate, error, pace)

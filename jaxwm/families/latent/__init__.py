@@ -14,7 +14,7 @@ def _config(model: LatentModel) -> Json:
 
 ROLLOUT = Recipe(
     "rollout",
-    (Phase(50, 32, 1e-2, updates=4000, validations=4),),
+    (Phase(50, 32, 1e-2, updates=3000, validations=4),),
     weight_decay=0.1,
     ema_decay=0.95,
     products="float32",

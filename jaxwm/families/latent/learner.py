@@ -14,7 +14,7 @@ from jaxwm.families.latent.free_runs import FreeRuns
 from jaxwm.families.latent.log import Log, rms
 from jaxwm.families.latent.model import LatentModel, Map, Params, advance, encode
 from jaxwm.families.latent.scaling import Scaling, scalings_of
-from jaxwm.families.latent.start import USUAL_CONTEXT, survey, unread_of
+from jaxwm.families.latent.start import USUAL_CONTEXT, Survey, survey, unread_of
 from jaxwm.families.latent.subspace import LinearFit
 from jaxwm.models.base import Carry, WorldModel
 from jaxwm.models.layers import MAX_WIDTH
@@ -27,6 +27,7 @@ from jaxwm.training.update import Loss
 
 LOST = 3.0  # times the error of "nothing changes"; from there on a run teaches nothing more
 MAX_COUNT = 64  # of layers, members and spare hidden numbers
+_USUAL_HIDDEN = 4
 _SLACK = 1.1  # a simpler linear start is preferred while its error is within this of the best
 
 
@@ -38,7 +39,7 @@ class LatentSizes:
         width: a layer has this many tanh units, and as many gated ones.
         layers: of the transition's network. The encoder's has one.
         members: separate models, whose paths are averaged.
-        hidden: the fewest hidden numbers. There are more if the linear start needs more.
+        hidden: the size of the hidden state. Default: what the linear start needs, and at least 4.
         noise: shakes each step in training by this share of a usual step, against overfitting.
         unread: the state columns whose level is not read. Default: decided from the data.
     """
@@ -46,14 +47,14 @@ class LatentSizes:
     width: int = 16
     layers: int = 2
     members: int = 4
-    hidden: int = 4
+    hidden: int | None = None
     noise: float = 0.0
     unread: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         check_counts("a latent model", MAX_WIDTH, width=self.width)
         check_counts("a latent model", MAX_COUNT, layers=self.layers, members=self.members)
-        if self.hidden not in range(MAX_COUNT + 1) or not 0 <= self.noise <= 10:
+        if (self.hidden or 0) not in range(MAX_COUNT + 1) or not 0 <= self.noise <= 10:
             raise InputError(
                 f"a latent model needs 0 to {MAX_COUNT} hidden numbers, and noise from 0 to 10"
             )
@@ -64,8 +65,10 @@ def latent_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel |
     assert isinstance(sizes, LatentSizes)
     if init is not None:
         return fine_tuner(corpus, recipe, init, LatentModel, sizes.noise)
-    log, fit = linear_start(corpus, sizes.unread, _SLACK, USUAL_CONTEXT, sizes.hidden)
-    linear = _with_spare_hidden(fit, max(0, sizes.hidden - fit.order), log.layout.move_size, corpus)
+    found = surveyed(corpus, sizes.unread)
+    log, hidden = found.log, _USUAL_HIDDEN if sizes.hidden is None else sizes.hidden
+    fit = found.simplest(_SLACK, USUAL_CONTEXT, hidden, sizes.hidden)
+    linear = _with_spare_hidden(fit, max(0, hidden - fit.order), log.layout.move_size, corpus)
 
     def networks(member: int) -> Params:
         generator = np.random.default_rng((seed, member))
@@ -86,10 +89,8 @@ def latent_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel |
     return replace(changing(corpus, recipe, model, sizes.noise), params=first)
 
 
-def linear_start(
-    corpus: Corpus, unread: tuple[int, ...] | None, slack: float, context: int = 1, order: int = 0
-) -> tuple[Log, LinearFit]:
-    """The training split in its chart, and `Survey.simplest`."""
+def surveyed(corpus: Corpus, unread: tuple[int, ...] | None) -> Survey:
+    """The linear models of the corpus's one dataset."""
     if len(corpus.datasets) > 1:
         raise InputError("this model learns one task; for several, choose the diffusion model")
     [dataset] = corpus.datasets
@@ -98,8 +99,7 @@ def linear_start(
     if unread and not set(unread) <= set(range(dataset.schema.sizes[0])) - turning:
         raise InputError(f"unread must number columns of the state that do not turn, not {unread}")
     unread = unread_of(dataset) if unread is None else tuple(sorted(set(unread)))
-    found = survey(dataset, corpus.history, unread)
-    return found.log, found.simplest(slack, context, order)
+    return survey(dataset, corpus.history, unread)
 
 
 def fine_tuner(

@@ -33,12 +33,15 @@ class Survey:
     fits: tuple[LinearFit, ...]
     scores: tuple[float, ...]  # geometric mean over the columns, against 1 for "nothing changes"
 
-    def simplest(self, slack: float, context: int = 1, order: int = 0) -> LinearFit:
+    def simplest(
+        self, slack: float, context: int = 1, order: int = 0, highest: int | None = None
+    ) -> LinearFit:
         """Within `slack` times the best score, the lowest order and then the shortest history.
 
-        As far as there are any, it has at least this `context` and `order`.
+        As far as there are any, it has at least this `context` and `order`, up to the `highest`.
         """
         pairs = list(zip(self.fits, self.scores, strict=True))
+        pairs = [pair for pair in pairs if highest is None or pair[0].order <= highest]
         for name, least in (("context", context), ("order", order)):
             least = min(least, max(getattr(fit, name) for fit, _ in pairs))
             pairs = [(fit, score) for fit, score in pairs if getattr(fit, name) >= least]

@@ -11,7 +11,7 @@ from jaxwm.arrays import Json
 from jaxwm.data.dataset import Dataset
 from jaxwm.errors import InputError
 from jaxwm.families import latent
-from jaxwm.families.latent.learner import changing, fine_tuner, linear_start
+from jaxwm.families.latent.learner import changing, fine_tuner, surveyed
 from jaxwm.families.latent.model import LatentModel
 from jaxwm.models.base import WorldModel, model_family
 from jaxwm.models.storage import arrays_of, rebuild, settings_of
@@ -44,7 +44,8 @@ def linear_learner(corpus: Corpus, recipe: Recipe, seed: int, init: WorldModel |
     assert isinstance(recipe.network, LinearSizes)
     if init is not None:
         return fine_tuner(corpus, recipe, init, LinearModel, 0)
-    log, fit = linear_start(corpus, recipe.network.unread, _SLACK)
+    found = surveyed(corpus, recipe.network.unread)
+    log, fit = found.log, found.simplest(_SLACK)
     params = jax.tree.map(lambda leaf: leaf[None].astype(np.float32), fit.params)
     model = LinearModel(params, log.chart, *log.normalizers, log.layout, fit.context)
     return changing(corpus, recipe, model, 0)
