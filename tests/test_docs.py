@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import bridge
+from jaxwm.auto.plan import Plan
+from jaxwm.auto.trials import Candidate
 from jaxwm.data.readers import read_trajectories
 from jaxwm.errors import InputError
 from jaxwm.models.network import MlpSizes
@@ -64,7 +66,8 @@ def test_the_pretrained_model_stays_near_the_data_for_1000_steps(episodes):
 
 
 def test_the_tutorial_swings_the_pendulum_up(run_page, monkeypatch):
-    monkeypatch.setitem(recipes.RECIPES, "rollout", SMALL)
+    plan = Plan([Candidate("mlp", SMALL, 1)], [])
+    monkeypatch.setattr("jaxwm.auto.choose.make_plan", lambda *_: plan)
     page = run_page("tutorial.md")
     assert page["state"][0] > 0.95 and abs(page["state"][2]) < 1
     assert page["ours"] < page["nothing_changes"] / 10

@@ -12,10 +12,10 @@ from jaxwm.data.dataset import Dataset
 from jaxwm.data.geometry import difference
 from jaxwm.data.split import stretches_of
 
-_KINDS = 3
+_KINDS = 2, 3, 4, 5
 _MIN_EPISODES, _MAX_EPISODES = 6, 2000  # more than that are too varied to learn by heart
 _SHARES = 0.1, 0.55  # of the rows, that a held-out kind may have
-_MIN_EXPLAINED = 0.75  # of the episodes' differences, for there to be kinds at all
+_MIN_GAP = 2.0  # between kinds, against the largest within one
 
 
 def with_a_kind_held_out(dataset: Dataset) -> Dataset | None:
@@ -26,11 +26,13 @@ def with_a_kind_held_out(dataset: Dataset) -> Dataset | None:
     if not _MIN_EPISODES <= data.episodes <= _MAX_EPISODES or data.episode_steps.min() < 1:
         return None
     paces = np.log([_paces(dataset, episode) for episode in range(data.episodes)])
-    kinds = fcluster(linkage(paces, "ward"), _KINDS, "maxclust")
-    groups = [kinds == kind for kind in np.unique(kinds)]
-    within = sum(group.sum() * paces[group].var(axis=0).sum() for group in groups)
-    if within >= (1 - _MIN_EXPLAINED) * len(paces) * paces.var(axis=0).sum():
+    tree = linkage(paces, "single")
+    # Kinds have a gap between them, where a spread of one kind has only small steps.
+    counts = [count for count in _KINDS if tree[1 - count, 2] > _MIN_GAP * tree[-count, 2]]
+    if not counts:
         return None
+    kinds = fcluster(tree, max(counts), "maxclust")
+    groups = [kinds == kind for kind in np.unique(kinds)]
     # No model can foresee motion that is wilder than any it saw, so the wildest kind stays in.
     groups = sorted(groups, key=lambda group: paces[group].mean())[:-1]
     shares = [data.episode_steps[group].sum() / data.transitions for group in groups]

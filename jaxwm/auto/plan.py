@@ -20,9 +20,9 @@ from jaxwm.training.families import recipe_for
 from jaxwm.training.recipes import Phase
 
 USUAL_MINUTES = 5.0
-CLEARLY = 1.25  # times lower an error, before history is accepted
+CLEARLY = 1.25  # times lower an error, before history or freedom is accepted
 # Inside the training area a level always helps a little, and outside it then does great harm.
-_LEVELS_MATTER = 2.0
+_LEVELS_MATTER = 2.5
 _IN_REACH = 1.5  # a family whose trial is within this of the best is trained in full too
 _TRIAL = Phase(50, 32, 1e-2, updates=1200)
 _DECAYS = 0.03, 0.3, 1.5
@@ -86,8 +86,10 @@ def make_plan(
         return other if taken else best
 
     phase = replace(_TRIAL, horizon=100, batch=16) if long > _LONGER[0] else _TRIAL
+    # Where a few manoeuvres repeat, restraint is the rule and freedom has to prove itself.
+    decays, margin = (_DECAYS[::-1], CLEARLY) if shifted else (_DECAYS, 1 / 1.05)
     sizes = LatentSizes(_WIDTHS[0], members=1, unread=unread)
-    first = replace(latent.ROLLOUT, phases=(phase,), weight_decay=_DECAYS[0], network=sizes)
+    first = replace(latent.ROLLOUT, phases=(phase,), weight_decay=decays[0], network=sizes)
     best = trials.run("a latent model", Candidate("latent", first, history))
     if context > 1:
         # Only as much hidden state as the linear models cannot do without.
@@ -99,12 +101,10 @@ def make_plan(
         )
         lean = _sized(replace(best.candidate, history=least.context), hidden=least.order or None)
         best = challenged(best, label, lean, 1 / CLEARLY)
-    for decay in _DECAYS[1:]:
+    for decay in decays[1:]:
         before, best = (
             best,
-            challenged(
-                best, f"a weight decay of {decay}", _decayed(best.candidate, decay), 1 / 1.05
-            ),
+            challenged(best, f"a weight decay of {decay}", _decayed(best.candidate, decay), margin),
         )
         if best is before:
             break

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from jaxwm.arrays import Json
 from jaxwm.backend.devices import whole_mesh
 from jaxwm.data.dataset import Dataset
 from jaxwm.evaluation.validation import SELECT_BY, Validator, make_validator
@@ -68,11 +69,16 @@ class Trials:
         watch = _Stopwatch(self._progress, f"Trying {label}")
         try:
             done = run_job(job, progress=watch)
-            error = done.best_record[SELECT_BY] if done.best_record else math.inf
+            error = _steady(done.best_record) if done.best_record else math.inf
             if self._drift:
-                error = math.sqrt(error * self._drift(done.best)[SELECT_BY])
+                error = math.sqrt(error * _steady(self._drift(done.best)))
         except NotFinite:
             error = math.inf
         pace = (watch.marks[-1] - watch.marks[0]) / job.updates if watch.marks else 0.0
         self._progress.say(f"Tried {label}: error {error:.3g}")
         return Trial(candidate, error, pace)
+
+
+def _steady(scores: Json) -> float:
+    """After so little training, the mean alone turns on a few windows that ran away."""
+    return math.sqrt(scores[SELECT_BY] * scores["rollout_median"])

@@ -32,7 +32,7 @@ def call(command, *options):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("commands")
     data = toys.save_npz(folder / "logs.npz", toys.pendulum(20))
-    call(train, "--data", data, "--recipe", "quick", "--out", folder / "run")
+    call(train, "--data", data, "--model", "mlp", "--recipe", "quick", "--out", folder / "run")
     return data, folder / "run"
 
 

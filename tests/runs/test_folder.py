@@ -195,3 +195,10 @@ def test_a_write_that_fails_inside_orbax_names_its_cause(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert not list_checkpoints(tmp_path)
+
+
+def test_one_bad_batch_is_left_out_and_logged(tmp_path):
+    data = np.append(np.arange(8), np.inf).astype(np.float32)
+    weights = train(tmp_path, data=data).state.params
+    losses = [line["loss"] for line in contents(tmp_path)[0] if line["kind"] == "train"]
+    assert 0 < losses.count(None) < 30 and 0.5 < weights[0] < 8

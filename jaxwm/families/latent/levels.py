@@ -16,6 +16,8 @@ from jaxwm.models.network import Params, apply_network, init_params
 
 MAX_EXPLAINED = 0.9  # share of a free level's variance that the rest of a window may account for
 MAX_GAIN = 1.1  # of any column's error, from knowing a level that does not matter
+MAX_EDGE_ERROR = 2.0  # of a column's own step at an end of its range, against anywhere
+_EDGE, _FLOOR = 0.002, 0.01  # shares of a column's range, and of its usual step
 MIN_GROWTH = 1.7  # of its change, over four times as many steps; a random walk has 2
 MIN_TRANSITIONS = 2000  # fewer cannot show that something has no effect
 _STRIDE, _WINDOWS, _WANDERING_STEPS = 4, 20_000, 64
@@ -58,11 +60,19 @@ def unread_columns(log: Log) -> tuple[int, ...]:
     params = _fit(init_params(0, *sizes, _HIDDEN), [part[~held_out] for part in table])
     tested = [part[held_out] for part in table]
     shown = np.vstack([np.ones(len(free)), 1 - np.eye(len(free))]).astype(np.float32)
-    # The median shows a steady effect, and the root mean square a rare one, such as an end stop.
-    misses = (np.asarray(_misses(params, tested, each)) for each in shown)
-    errors = np.array([[*np.median(each, axis=0), *rms(each)] for each in misses]) + 0.01
+    misses = [np.asarray(_misses(params, tested, each)) for each in shown]
+    errors = np.array([[*np.median(abs(each), axis=0), *rms(each)] for each in misses]) + _FLOOR
     gains = (errors[1:] / errors[0]).max(axis=1)
-    return tuple(layout.read[column] for column in np.compress(gains < MAX_GAIN, free))
+
+    # An end stop acts too rarely to show in those. Rows pile up at it, and are mispredicted there.
+    def is_stopped(index: int) -> bool:
+        level, own = tested[0][:, index], misses[1 + index][:, layout.move_size + free[index]]
+        ends = (abs(level - end) < _EDGE * np.ptp(level) for end in (level.min(), level.max()))
+        usual = rms(own) + _FLOOR
+        return any(at.mean() > 3 * _EDGE and rms(own[at]) > MAX_EDGE_ERROR * usual for at in ends)
+
+    unread = (index for index, gain in enumerate(gains) if gain < MAX_GAIN)
+    return tuple(layout.read[free[index]] for index in unread if not is_stopped(index))
 
 
 def _wandering(log: Log) -> np.ndarray:
@@ -75,10 +85,10 @@ def _wandering(log: Log) -> np.ndarray:
 
 @jax.jit
 def _misses(params: Params, table: PyTree, shown: jax.Array) -> jax.Array:
-    """[N, O] absolute errors of a network that sees only the `shown` levels [F] or [N, F]."""
+    """[N, O] errors of a network that sees only the `shown` levels [F] or [N, F]."""
     levels, others, targets = table
     inputs = jnp.hstack([levels * shown, jnp.broadcast_to(shown, levels.shape), others])
-    return jnp.abs(apply_network(params, inputs) - targets)
+    return apply_network(params, inputs) - targets
 
 
 @jax.jit
@@ -86,12 +96,18 @@ def _fit(params: Params, table: PyTree) -> Params:
     """One network learns to predict with each level and without it, which is hidden at random."""
     optimizer = optax.adamw(optax.linear_schedule(1e-2, 0, _UPDATES), weight_decay=0.1)
 
+    def loss(params: Params, batch: PyTree, shown: jax.Array) -> jax.Array:
+        misses = _misses(params, batch, shown)
+        return (
+            abs(misses) + 4 * misses**2
+        ).mean()  # precise on the usual rows, and alert to rare ones
+
     def update(state: PyTree, key: jax.Array) -> tuple[PyTree, None]:
         row_key, key = jax.random.split(key)
         rows = jax.random.randint(row_key, (_BATCH,), 0, len(table[0]))
         batch = [part[rows] for part in table]
         shown = jax.random.bernoulli(key, 0.7, batch[0].shape).astype(jnp.float32)
-        gradient = jax.grad(lambda params: _misses(params, batch, shown).mean())(state[0])
+        gradient = jax.grad(loss)(state[0], batch, shown)
         changes, moments = optimizer.update(gradient, state[1], state[0])
         return (optax.apply_updates(state[0], changes), moments), None
 

@@ -9,6 +9,7 @@ from jaxwm.families.latent.log import Log, rms
 from jaxwm.families.latent.model import Map, Params, advance, encode, past_inputs, step_inputs
 
 _GAIN = 0.3
+_LINEAR_GAIN = 4.0  # so that weight decay holds the linear part less tightly than the network
 # Of a standardised input. Weaker directions are mostly noise, and are not stretched any further.
 _ENCODER_FLOOR, _TRANSITION_FLOOR = 0.01, 0.2
 _IDLE_STEP = 0.3  # the step that is assumed of a hidden number which does nothing yet
@@ -39,7 +40,8 @@ class Scaling(NamedTuple):
                 kernel = self.whitening @ kernel
                 bias = bias - self.mean @ kernel
             if name in ("linear", "output"):
-                kernel, bias = kernel * self.gain, bias * self.gain
+                gain = self.gain * (_LINEAR_GAIN if name == "linear" else 1)
+                kernel, bias = kernel * gain, bias * gain
             whole[name] = {
                 "kernel": base[name]["kernel"] + kernel,
                 "bias": base[name]["bias"] + bias,
