@@ -1,6 +1,7 @@
 """From a recipe to its optax transformation."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -22,7 +23,9 @@ def make_optimizer(
     """
     schedules = list(map(phase_schedule, recipe.phases, lengths))
     rate = optax.join_schedules(schedules, list(accumulate(lengths[:-1])))
-    method = {"adamw": optax.adamw, "soap": soap}[recipe.optimizer]
+    method = {"adamw": optax.adamw, "soap": partial(soap, limit=recipe.step_limit)}[
+        recipe.optimizer
+    ]
     one = optax.chain(
         optax.clip_by_global_norm(recipe.clip_norm), method(rate, weight_decay=recipe.weight_decay)
     )

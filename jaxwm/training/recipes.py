@@ -52,6 +52,7 @@ class Recipe:
     optimizer: OptimizerName = "soap"
     weight_decay: float = 0.02
     clip_norm: float = 1.0
+    step_limit: float | None = None  # of each entry of SOAP's step, in learning rates
     ema_decay: float = 0.99
     products: Products = "mixed"
     conditioned: bool = True  # standardised inputs, the schema's offsets, scaled outputs
@@ -68,6 +69,7 @@ class Recipe:
             f"products of {get_args(Products)}": self.products in get_args(Products),
             "a weight decay from 0 up": 0 <= self.weight_decay < math.inf,
             "a clip norm above 0": self.clip_norm > 0,
+            "a step limit above 0, or None": self.step_limit is None or self.step_limit > 0,
             "an EMA decay from 0 to below 1": 0 <= self.ema_decay < 1,
             "a robust knee above 0, or None": self.robust_knee is None or self.robust_knee > 0,
             "a simulated fraction above 0": self.simulated_fraction > 0,

@@ -30,12 +30,16 @@ def scale_by_soap(
     eps: float = 1e-8,
     factor_every: int = 4,
     refresh_every: int = 40,
+    limit: float | None = None,
 ) -> optax.GradientTransformation:
     """For a gradient G, return `QL @ adam(QL.T @ G @ QR) @ QR.T`.
 
     QL and QR are the eigenvectors of running averages of `G @ G.T` and `G.T @ G`. The averages
     take in every `factor_every`-th gradient, and the eigenvectors are recomputed every
     `refresh_every` steps (a multiple of it) and more often before that.
+
+    A `limit` bounds each entry of Adam's step. The first eigenbases of a narrow layer come from too
+    few gradients, and a direction that seemed still can then get a step that is far too long.
     """
 
     def init(params: Any) -> SoapState:
@@ -52,9 +56,11 @@ def scale_by_soap(
         mean = optax.tree.update_moment(rotated, state.mean, b1, 1)
         square = optax.tree.update_moment(rotated, state.square, b2, 2)
         steps = [
-            _rotate(m / (1 - b1**count) / (jnp.sqrt(v / (1 - b2**count)) + eps), _inverse(basis))
-            for m, v, basis in zip(mean, square, state.bases, strict=True)
+            m / (1 - b1**count) / (jnp.sqrt(v / (1 - b2**count)) + eps)
+            for m, v in zip(mean, square, strict=True)
         ]
+        steps = steps if limit is None else [step.clip(-limit, limit) for step in steps]
+        steps = list(map(_rotate, steps, map(_inverse, state.bases)))
 
         def accumulate() -> list[Sides | None]:
             fresh = [Sides(g @ g.T, g.T @ g) if g.ndim == 2 else None for g in gradients]

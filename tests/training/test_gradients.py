@@ -89,3 +89,17 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_slows_adam():
         for optimizer in (soap(rate), optax.adam(rate, 0.95, 0.99))
     )
     assert with_soap < with_adam / 1000
+
+
+def test_a_limit_bounds_soaps_step_in_a_direction_that_seemed_still():
+    generator = np.random.default_rng(0)
+    gradients = np.float32(generator.normal(size=(12, 6, 1)) * generator.normal(size=(12, 1, 6)))
+
+    def largest(optimizer):
+        def step(state, gradient):
+            return optimizer.update(gradient, state, 0 * gradient)[::-1]
+
+        steps = jax.lax.scan(step, optimizer.init(gradients[0]), gradients)[1]
+        return np.linalg.norm(steps, axis=(1, 2)).max()
+
+    assert largest(soap(1.0, limit=1.0)) <= 6.001 < largest(soap(1.0))

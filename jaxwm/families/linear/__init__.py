@@ -93,13 +93,7 @@ def baseline_of(model: WorldModel) -> WorldModel | None:
         raise InputError("the linear baseline in the model's export is damaged") from None
 
 
-POLISH = Recipe(
-    "rollout",
-    (Phase(100, 16, 1e-2, updates=600),),
-    weight_decay=0.0,
-    ema_decay=0.95,
-    products="float32",
-)
+POLISH = replace(latent.ROLLOUT, phases=(Phase(100, 16, 1e-2, updates=600),), weight_decay=0.0)
 _EXPORT = replace(latent.EXPORT, label="jaxwm.linear.export.v1", model=LinearModel)
 _RECIPES = {"rollout": POLISH, "quick": replace(POLISH, name="quick")}
 FAMILY = Family(LinearModel, linear_learner, LinearSizes(), _RECIPES, (_EXPORT,))
