@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxwm.arrays import Json
 from jaxwm.auto.folder import AutoFolder, plan_from
-from jaxwm.auto.plan import Plan, make_plan
+from jaxwm.auto.plan import Plan, make_plan, mlp_handicap
 from jaxwm.auto.trials import Candidate
 from jaxwm.backend.devices import as_the_writer_has, is_writer, whole_mesh
 from jaxwm.data.dataset import Dataset
@@ -97,7 +97,12 @@ def _best(dataset: Dataset, models: dict[str, WorldModel], plan: Plan) -> tuple[
         context = max(model.context for model in models.values())
         validate = make_validator([dataset], whole_mesh(), context, steps)
         errors = {family: validate(model)[SELECT_BY] for family, model in models.items()}
-    family = min(errors, key=lambda name: errors[name] if math.isfinite(errors[name]) else math.inf)
+    weighed = {
+        name: e * (mlp_handicap(dataset) if name == "mlp" else 1) for name, e in errors.items()
+    }
+    family = min(
+        weighed, key=lambda name: weighed[name] if math.isfinite(errors[name]) else math.inf
+    )
     model = models[family]
     rows = "the present row alone" if model.context == 1 else f"the last {model.context} rows"
     choice = [f"Chose the {family} model, which predicts from {rows}."]
@@ -107,6 +112,10 @@ def _best(dataset: Dataset, models: dict[str, WorldModel], plan: Plan) -> tuple[
         for name, error in errors.items()
         if name != family
     ]
+    if errors.get("mlp", math.inf) < errors[family]:
+        choice.append(
+            "That is too small a gain for an MLP, which reads every column as a plain level."
+        )
     if isinstance(model, LatentModel):
         choice += _described(model, dataset)
     return family, choice + plan.reasons

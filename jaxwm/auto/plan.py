@@ -23,7 +23,8 @@ USUAL_MINUTES = 5.0
 CLEARLY = 1.25  # times lower an error, before history or freedom is accepted
 # Inside the training area a level always helps a little, and outside it then does great harm.
 _LEVELS_MATTER = 2.5
-_IN_REACH = 1.5  # a family whose trial is within this of the best is trained in full too
+# A family whose trial is within this of the other's is trained in full, where the MLP gains most.
+_LATENT_IN_REACH, _MLP_IN_REACH = 1.5, 4.0
 _TRIAL = Phase(50, 32, 1e-2, updates=1200)
 _DECAYS = 0.03, 0.3, 1.5
 _WIDTHS = 16, 40
@@ -49,7 +50,7 @@ def make_plan(
     """Trials take at most about half of the `minutes`, and the finalists are sized for the rest."""
     deadline, unread = time.monotonic() + 60 * minutes, unread_of(dataset)
     found = survey(dataset, history, unread)
-    suits_mlp = dataset.schema.geometry == Geometry() and not _needs_history(found)
+    suits_mlp = not _needs_history(found)
     if recipe == "quick":
         quick = replace(latent.QUICK, network=LatentSizes(members=1))
         finalists = [Candidate("latent", quick, history)]
@@ -102,11 +103,8 @@ def make_plan(
         lean = _sized(replace(best.candidate, history=least.context), hidden=least.order or None)
         best = challenged(best, label, lean, 1 / CLEARLY)
     for decay in decays[1:]:
-        before, best = (
-            best,
-            challenged(best, f"a weight decay of {decay}", _decayed(best.candidate, decay), margin),
-        )
-        if best is before:
+        before, other = best, _decayed(best.candidate, decay)
+        if (best := challenged(best, f"a weight decay of {decay}", other, margin)) is before:
             break
     if best.candidate.recipe.weight_decay == _DECAYS[0]:
         best = challenged(best, "a wider network", _sized(best.candidate, width=_WIDTHS[1]), 1.1)
@@ -119,18 +117,18 @@ def make_plan(
     if suits_mlp:
         mlp = trials.run("the MLP", Candidate("mlp", recipe_for("mlp", "quick"), 1))
         reasons.append(f"The MLP: {_against(mlp, best)}.")
-        # It reads every level, so it has to gain clearly where some do not matter.
-        if (
-            mlp.error * (_LEVELS_MATTER if _sizes(best.candidate).unread else 1 / _IN_REACH)
-            < best.error
-        ):
-            full = recipe_for("mlp", "rollout")
-            full = full if minutes == USUAL_MINUTES else full.scaled(minutes / USUAL_MINUTES)
-            finalists = [
-                Candidate("mlp", full, 1),
-                *finalists * (best.error < _IN_REACH * mlp.error),
-            ]
+        handicap = mlp_handicap(dataset)
+        if mlp.error * (handicap if handicap > 1 else 1 / _MLP_IN_REACH) < best.error:
+            full = recipe_for("mlp", "rollout").scaled(minutes / USUAL_MINUTES)
+            also_latent = best.error < _LATENT_IN_REACH * mlp.error
+            finalists = [Candidate("mlp", full, 1), *(finalists if also_latent else ())]
     return Plan(finalists, reasons)
+
+
+def mlp_handicap(dataset: Dataset) -> float:
+    """How many times lower its error has to be, since it reads every level and wraps no angle."""
+    is_plain = dataset.schema.geometry == Geometry() and not unread_of(dataset)
+    return 1.0 if is_plain else _LEVELS_MATTER
 
 
 def _needs_history(found: Survey) -> bool:

@@ -87,7 +87,7 @@ def test_a_finalist_that_diverges_leaves_the_linear_model(springs, monkeypatch):
     ("errors", "families", "decay", "width"),
     [
         ({"mlp": 9, 0.3: 2, 40: 0.5}, ["latent"], 0.03, 40),
-        ({"mlp": 1, 0.3: 0.5, 1.5: math.inf}, ["latent"], 0.3, 16),
+        ({"mlp": 3, 0.3: 0.5, 1.5: math.inf}, ["latent"], 0.3, 16),
         ({"mlp": 1.2, 0.3: 2}, ["mlp", "latent"], 0.03, 16),
     ],
 )
@@ -107,7 +107,7 @@ def test_the_trials_decide_the_finalists(springs, monkeypatch, errors, families,
 
 def test_a_short_budget_skips_trials_and_members(springs, monkeypatch):
     monkeypatch.setattr(
-        Trials, "run", lambda self, label, c: Trial(c, 1.0 + (c.family == "mlp"), 1.0)
+        Trials, "run", lambda self, label, c: Trial(c, 1.0 + 9 * (c.family == "mlp"), 1.0)
     )
     [latent], reasons = plan.make_plan(springs, "rollout", 1, 0, 1e-9, Progress())
     assert latent.recipe.network.members == 1 and reasons[0].startswith("There was no time")
