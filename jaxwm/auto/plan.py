@@ -77,13 +77,16 @@ def make_plan(
             reasons.append(f"There was no time to try {label}.")
         return None if late else trials.run(label, candidate)
 
-    def challenged(best: Trial, label: str, candidate: Candidate, margin: float) -> Trial:
+    def challenged(
+        best: Trial, label: str, candidate: Candidate, margin: float, with_drift: bool = True
+    ) -> Trial:
         """`best`, unless the candidate's error is `margin` times lower."""
         if (other := attempt(label, candidate)) is None:
             return best
-        taken = other.error * margin < best.error
+        ratio = other.against(best, with_drift)
+        taken = ratio * margin < 1
         verdict = "taken" if taken else "not taken"
-        reasons.append(f"{label.capitalize()}: {_against(other, best)}, so {verdict}.")
+        reasons.append(f"{label.capitalize()}: {_in_words(ratio)}, so {verdict}.")
         return other if taken else best
 
     phase = replace(_TRIAL, horizon=100, batch=16) if long > _LONGER[0] else _TRIAL
@@ -95,13 +98,12 @@ def make_plan(
     if context > 1:
         # Only as much hidden state as the linear models cannot do without.
         least = found.simplest(_INDISPENSABLE)
-        label = (
-            f"{least.context} rows and a hidden state of {least.order}"
-            if least.order
-            else "no history"
-        )
-        lean = _sized(replace(best.candidate, history=least.context), hidden=least.order or None)
-        best = challenged(best, label, lean, 1 / CLEARLY)
+        lean = replace(best.candidate, history=least.context)
+        if least.order:
+            label = f"{least.context} rows and a hidden state of {least.order}"
+            best = challenged(best, label, _sized(lean, hidden=least.order), 1 / CLEARLY)
+        else:  # history only helps at the start of a run, so it is judged there
+            best = challenged(best, "no history", lean, 1 / 1.1, with_drift=False)
     for decay in decays[1:]:
         before, other = best, _decayed(best.candidate, decay)
         if (best := challenged(best, f"a weight decay of {decay}", other, margin)) is before:
@@ -116,11 +118,12 @@ def make_plan(
     finalists = [_in_full(best, long, deadline - time.monotonic(), minutes)]
     if suits_mlp:
         mlp = trials.run("the MLP", Candidate("mlp", recipe_for("mlp", "quick"), 1))
-        reasons.append(f"The MLP: {_against(mlp, best)}.")
+        ratio = mlp.against(best)
+        reasons.append(f"The MLP: {_in_words(ratio)}.")
         handicap = mlp_handicap(dataset)
-        if mlp.error * (handicap if handicap > 1 else 1 / _MLP_IN_REACH) < best.error:
+        if not ratio * (handicap if handicap > 1 else 1 / _MLP_IN_REACH) > 1:
             full = recipe_for("mlp", "rollout").scaled(minutes / USUAL_MINUTES)
-            also_latent = best.error < _LATENT_IN_REACH * mlp.error
+            also_latent = ratio * _LATENT_IN_REACH > 1
             finalists = [Candidate("mlp", full, 1), *(finalists if also_latent else ())]
     return Plan(finalists, reasons)
 
@@ -202,6 +205,5 @@ def _decayed(candidate: Candidate, decay: float) -> Candidate:
     return replace(candidate, recipe=replace(candidate.recipe, weight_decay=decay))
 
 
-def _against(other: Trial, best: Trial) -> str:
-    with np.errstate(all="ignore"):
-        return f"{np.divide(other.error, best.error):.3g} times the error in a short trial"
+def _in_words(ratio: float) -> str:
+    return f"{ratio:.3g} times the error in a short trial"

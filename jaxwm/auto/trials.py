@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxwm.arrays import Json
 from jaxwm.backend.devices import whole_mesh
 from jaxwm.data.dataset import Dataset
@@ -28,6 +30,15 @@ class Trial(NamedTuple):
     candidate: Candidate
     error: float  # rollout NMSE on held-out windows; infinite if it diverged
     pace: float  # seconds for one update, once compiled
+    drift: float | None = None  # the same over very long runs, where those are scored
+
+    def against(self, other: "Trial", with_drift: bool = True) -> float:
+        """How many times the other's error this one has."""
+        with np.errstate(all="ignore"):
+            ratio = np.divide(self.error, other.error)
+            if with_drift and self.drift is not None and other.drift is not None:
+                ratio = np.sqrt(ratio * np.divide(self.drift, other.drift))
+        return float(ratio)
 
 
 @dataclass
@@ -70,13 +81,12 @@ class Trials:
         try:
             done = run_job(job, progress=watch)
             error = _steady(done.best_record) if done.best_record else math.inf
-            if self._drift:
-                error = math.sqrt(error * _steady(self._drift(done.best)))
+            drift = _steady(self._drift(done.best)) if self._drift else None
         except NotFinite:
-            error = math.inf
+            error, drift = math.inf, None
         pace = (watch.marks[-1] - watch.marks[0]) / job.updates if watch.marks else 0.0
         self._progress.say(f"Tried {label}: error {error:.3g}")
-        return Trial(candidate, error, pace)
+        return Trial(candidate, error, pace, drift)
 
 
 def _steady(scores: Json) -> float:
