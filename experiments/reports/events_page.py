@@ -15,7 +15,8 @@ _FOUND = (
     "The planner found all of this in play data, from column numbers alone; the names are added "
     "here. A mover goes wherever the hand takes it. A light jumps between a few values. An "
     "operator is something that the agent does on purpose, and operators of one kind share what "
-    "is learned."
+    "is learned. The share beside a mover is how often it blocks an event from a random place. A "
+    "few percent can also come from arrangements that play never showed."
 )
 _RELATIONS = (("changes", "#2166ac"), ("carries along", "#67a9cf"), ("is blocked by", "#d6604d"))
 _LONGEST_PLAN = 3  # operators of a plan that a row spells out
@@ -104,7 +105,7 @@ def _operators(found: Json, labels: Labels) -> Table:
     def blocker(each: Json) -> str:
         name = labels.things[each["thing"]]
         if "share" in each:
-            return f"{name} in {each['share']:.0%} of its places"
+            return f"{name} ({each['share']:.0%})"
         thing = found["things"][each["thing"]]
         level = _value(thing["levels"][each["level"]])
         return f"{name} while column {thing['goal_columns'][0]} is {level}"

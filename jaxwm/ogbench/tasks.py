@@ -38,7 +38,7 @@ class Task:
 TASKS = {
     task.name: task
     for task in (
-        Task("cube-single", 1000, 100, cubes=1, stack_probability=(0.0, 0.0)),
+        Task("cube-single", 1000, 300, cubes=1, stack_probability=(0.0, 0.0)),
         Task("cube-double", 1000, 300, cubes=2, stack_probability=(0.0, 0.25)),
         Task("cube-triple", 3000, 300, cubes=3, stack_probability=(0.05, 0.35)),
         Task("cube-quadruple", 5000, 400, cubes=4, stack_probability=(0.1, 0.5)),
