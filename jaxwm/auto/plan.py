@@ -30,8 +30,8 @@ _DECAYS = 0.03, 0.3, 1.5
 _WIDTHS = 16, 40
 _INDISPENSABLE = 3.0  # times lower a linear model's error; less may be a nonlinearity in disguise
 _FEW_TRANSITIONS = 2500  # their tenth is too short to choose between models by
-_LONGER = 150, 500, 1500  # windows for a last phase
-_LONG_STEPS = 400_000  # its updates times its horizon
+_LONGER = 150, 500, 1500  # steps; all but the first get a last phase with such windows
+_LONG_STEPS = 300_000  # that phase's updates times its horizon
 
 
 class Plan(NamedTuple):
@@ -156,7 +156,7 @@ def _in_full(trial: Trial, horizon: int, seconds: float, minutes: float) -> Cand
     [main], share = latent.ROLLOUT.phases, minutes / USUAL_MINUTES
     [tried] = trial.candidate.recipe.phases
     phases = [replace(tried, updates=round(main.updates * max(0.3, share)), validations=2)]
-    if horizon:
+    if horizon > _LONGER[0]:
         phases.append(
             Phase(
                 horizon,
