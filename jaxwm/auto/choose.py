@@ -6,12 +6,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from jaxwm.arrays import Json
 from jaxwm.auto.folder import AutoFolder, plan_from
 from jaxwm.auto.plan import Plan, make_plan, mlp_handicap
 from jaxwm.auto.trials import Candidate
 from jaxwm.backend.devices import as_the_writer_has, is_writer, whole_mesh
 from jaxwm.data.dataset import Dataset
+from jaxwm.data.trajectories import Trajectories
 from jaxwm.errors import InputError
 from jaxwm.evaluation.validation import SELECT_BY, make_validator
 from jaxwm.families.latent.model import LatentModel
@@ -24,6 +27,7 @@ from jaxwm.runs.train import model_from_run, train
 from jaxwm.training.loop import NotFinite
 
 MAX_MINUTES = 24 * 60
+_FEW_HELD_OUT = 250  # transitions; fewer hold about one free run, which ranks models by chance
 
 
 def choose(
@@ -54,6 +58,12 @@ def choose(
         if writing:
             writing.store(request, plan)
         models: dict[str, WorldModel] = {}
+        if dataset.val.transitions < _FEW_HELD_OUT:
+            dataset = _validated_on_all(dataset)
+            plan.reasons.append(
+                "So few rows are held out that the models were compared on all rows, "
+                "those that they were trained on included."
+            )
         notes: Json = {}
         finalists = [Candidate("linear", replace(POLISH, name=recipe), history), *plan.finalists]
         for finalist in finalists:
@@ -87,6 +97,20 @@ def choose(
     return replace(
         models[family], metadata=metadata | {"metrics": metadata["metrics"] | {"choice": choice}}
     )
+
+
+def _validated_on_all(dataset: Dataset) -> Dataset:
+    parts = dataset.train, dataset.val
+    states, actions, measured = (
+        np.concatenate(both)
+        for both in zip(*((p.states, p.actions, _measured(p)) for p in parts), strict=True)
+    )
+    bounds = np.append(dataset.train.bounds, len(dataset.train.states) + dataset.val.bounds[1:])
+    return replace(dataset, val=Trajectories(states, actions, bounds, measured))
+
+
+def _measured(data: Trajectories) -> np.ndarray:
+    return np.ones(len(data.states), bool) if data.measured is None else data.measured
 
 
 def _best(dataset: Dataset, models: dict[str, WorldModel], plan: Plan) -> tuple[str, list[str]]:

@@ -132,3 +132,16 @@ def test_who_gets_which_default():
     assert default_model(True, "rollout", toys.random_ensemble(), None) == "ensemble"
     others = (False, "rollout"), (True, "reference"), (True, MLP)
     assert {default_model(*case, None, None) for case in others} == {"mlp"}
+
+
+def test_one_held_out_run_does_not_decide_alone(monkeypatch):
+    dataset, windows = jaxwm.load_arrays([spring(seed) for seed in range(10)]), []
+
+    def train(data, *_, **options):
+        windows.append((data.train.transitions, data.val.transitions))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxwm.auto.choose.train", train)
+    with pytest.raises(KeyboardInterrupt):
+        jaxwm.train(dataset, history=1)
+    assert windows == [(900, 1000)]
