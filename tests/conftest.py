@@ -23,6 +23,17 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def unoptimised():
+    """Compiles faster. Only for modules that test plumbing, and no result that XLA could alter."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def dataset():
     return toys.pendulum_dataset()

@@ -21,6 +21,8 @@ from jaxwm.progress import Progress
 from jaxwm.training.recipes import Phase, Recipe
 from tests import toys
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 MLP = Recipe(
     "small",
     (Phase(1, 128, 1e-2, updates=500),),

@@ -10,6 +10,8 @@ from jaxwm.cart import declared
 from jaxwm.cart.declared import NOMINAL
 from jaxwm.cart.world import World, replay
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def run(*options):
     cart.main(list(options))

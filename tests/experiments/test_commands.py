@@ -21,6 +21,8 @@ from jaxwm.loading import load_files
 from jaxwm.training.recipes import RECIPES
 from tests import toys
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def call(command, *options):
     with pytest.MonkeyPatch.context() as patch:

@@ -17,6 +17,8 @@ from experiments import evaluate, predict
 from jaxwm.assessing import unseen_rows
 from tests.evaluation import rigs
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 NAME = "=<b>$x_{$\x1b[2J 位置 [mm]"
 
 

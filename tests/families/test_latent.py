@@ -14,10 +14,16 @@ from jaxwm.families.latent.learner import LatentSizes
 from jaxwm.families.latent.start import survey, unread_of
 from jaxwm.families.linear import baseline_of, fit_linear
 from jaxwm.training.model_job import model_job
+from jaxwm.training.recipes import Phase
 from tests import toys
 from tests.families import contract, systems
 
-SMALL = replace(jaxwm.recipe_for("latent", "quick"), network=LatentSizes(width=12, members=1))
+SMALL = replace(
+    jaxwm.recipe_for("latent", "quick"),
+    phases=(Phase(50, 16, 1e-2, updates=1500),),
+    weight_decay=0.03,
+    network=LatentSizes(width=12, members=1),
+)
 
 
 @pytest.fixture(scope="module")
