@@ -36,11 +36,6 @@ class NamedDataset:
         return task_schema(self.task) if self.task else None
 
     @property
-    def cubes(self) -> Task | None:
-        """The task, if its states hold the robot and cubes alone."""
-        return self.task if self.task and self.task.family == "cube" else None
-
-    @property
     def can_be_simulated(self) -> bool:
         return self.name in TASKS
 

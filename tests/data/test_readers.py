@@ -219,7 +219,7 @@ def test_any_cached_ogbench_dataset_loads_by_name(tmp_path):
         "official",
         3,
     )
-    assert dataset_named("cube-double-noisy-v0").cubes.cubes == 2
+    assert dataset_named("cube-double-noisy-v0").task.cubes == 2
     for name, message in [
         ("visual-scene-play-v0", "pixels"),
         ("antmaze-large", "try antmaze-large-"),
