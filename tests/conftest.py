@@ -14,6 +14,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Few and long tests go first, so that neither worker is left to finish alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_kills.py", "test_scaling.py"))
+
+
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, monkeypatch):
     """No test touches the user's caches or the checkout."""

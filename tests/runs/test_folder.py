@@ -157,6 +157,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
 
 def test_ctrl_c_saves_between_validations(unbroken, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxwm.training.loop.UPDATES_PER_CALL", 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, press_at=24)
     assert RunFolder(tmp_path).newest_checkpoint()[1]["step"] == 24
